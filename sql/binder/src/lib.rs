@@ -1,0 +1,1 @@
+//! Binds syntax trees to typed logical plans.

@@ -1,0 +1,1 @@
+//! Definitions of databases, schemas, tables and roles.

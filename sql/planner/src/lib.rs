@@ -1,0 +1,1 @@
+//! Turns logical plans into physical ones.

@@ -1,0 +1,1 @@
+//! The MergeTree scan.

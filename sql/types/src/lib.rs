@@ -1,0 +1,1 @@
+//! SQL types, their codecs and casts.

@@ -1,0 +1,1 @@
+//! Commits, snapshots and merges.
