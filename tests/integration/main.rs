@@ -1,0 +1,7 @@
+//! Tests through a real server and a real client. They share one binary, since each link is slow.
+
+// A failed expectation is how a test reports.
+#![allow(clippy::unwrap_used)]
+
+mod cases;
+mod harness;
