@@ -1,0 +1,222 @@
+//! Answering a query for one segment.
+//!
+//! The query's clauses are looked up in the index, or else searched for in the dictionaries. That flags entries, and
+//! one pass over the codes flags rows. For token queries and single words the flags are the answer. For other
+//! patterns, rows that meet every clause and are not sure to match are rebuilt and tested.
+//!
+//! Plain text that no index helps with is searched a dictionary page at a time, as granules come to need the pages.
+
+mod entries;
+mod flags;
+mod lazy;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::BooleanBuffer;
+use parking_lot::Mutex;
+
+use self::flags::{CLAUSES_MAX, Flags, SURE};
+use self::lazy::Lazy;
+use crate::bits::{mask_of, ones};
+use crate::column::cursor::Cursor;
+use crate::column::dictionary::BAD_CODE;
+use crate::column::index::{Occurrences, Zones, granules_per_zone};
+use crate::column::rows::{PAGE_ROWS, pages_of};
+use crate::column::{Column, TEMPLATES};
+use crate::query::{Clause, Needle, Requirements};
+use crate::{Result, TextQuery, Tokenizer};
+
+/// Without an index, each needle costs a pass over the dictionaries.
+const SCANNED_NEEDLES_MAX: usize = 16;
+const SCANNED_PATTERN_CLAUSES_MAX: usize = 2;
+
+/// When fewer than one row in this many is asked about, rows are visited one by one.
+const FEW_ROWS_RATIO: usize = 32;
+
+/// One query on one text column of one segment. Clones share their work, also across threads.
+#[derive(Clone)]
+pub struct TextSearch(Arc<Search>);
+
+struct Search {
+    column: Column,
+    query: TextQuery,
+    requirements: Requirements,
+    is_indexed: bool,
+    /// For each clause.
+    occurrences: Lazy<Vec<Occurrences>>,
+    flags: Lazy<Flags>,
+    /// For each page of plain text, which of its entries match.
+    page_matches: Vec<Lazy<Vec<bool>>>,
+    /// Kept between granules for the dictionary pages that they hold.
+    idle_cursors: Mutex<Vec<Cursor>>,
+}
+
+impl TextSearch {
+    pub(crate) fn new(column: Column, query: TextQuery, use_index: bool) -> Self {
+        let is_selective = |clause: &Clause| clause.iter().all(Needle::is_selective);
+        let indexed = (column.header.index.as_ref().filter(|_| use_index))
+            .map(|index| query.requirements_for(&index.tokenizer).restricted(CLAUSES_MAX, is_selective))
+            .filter(|requirements| !requirements.clauses.is_empty());
+        let is_indexed = indexed.is_some();
+        let requirements = indexed.unwrap_or_else(|| {
+            let all = query.requirements_for(&Tokenizer::SplitByNonAlpha);
+            let limit = match (column.is_plain(), all.exact) {
+                (true, _) => 1,
+                (false, true) => CLAUSES_MAX,
+                (false, false) => SCANNED_PATTERN_CLAUSES_MAX,
+            };
+            all.restricted(limit, |clause| clause.len() <= SCANNED_NEEDLES_MAX)
+        });
+        let pages =
+            if column.is_plain() && !is_indexed { column.header.dictionaries[TEMPLATES].page_count() } else { 0 };
+        Self(Arc::new(Search {
+            column,
+            query,
+            requirements,
+            is_indexed,
+            occurrences: Lazy::default(),
+            flags: Lazy::default(),
+            page_matches: std::iter::repeat_with(Lazy::default).take(pages).collect(),
+            idle_cursors: Mutex::default(),
+        }))
+    }
+
+    /// Whether the index allows a match in `granule`. True if no index applies.
+    pub fn may_match(&self, granule: usize) -> Result<bool> {
+        let search = &*self.0;
+        if !search.is_indexed || !search.zone_may_match(granule)? {
+            return Ok(!search.is_indexed);
+        }
+        if search.granules_per_zone() == 1 {
+            return Ok(true);
+        }
+        let flags = search.flags_of_rows(search.column.granule_range(granule, None)?, None)?;
+        Ok(flags.iter().any(|flags| flags & search.needed() == search.needed()))
+    }
+
+    /// A bit for each row of `granule`, set where the query is true, so not for NULL. Given `among`, some ascending
+    /// positions in the granule, the bits of the other rows mean nothing.
+    pub fn select(&self, granule: usize, among: Option<&[u32]>) -> Result<BooleanBuffer> {
+        let search = &*self.0;
+        let rows = search.column.granule_range(granule, among)?;
+        if search.is_indexed && !search.zone_may_match(granule)? {
+            return Ok(BooleanBuffer::new_unset(rows.len()));
+        }
+        let few = among.filter(|among| among.len() * FEW_ROWS_RATIO < rows.len());
+        let matched = match few {
+            Some(few) if !search.is_indexed => {
+                let mut matched = vec![0; rows.len().div_ceil(64)];
+                search.test_rows(rows.start, few.iter().map(|&row| row as usize), &mut matched)?;
+                BooleanBuffer::new(matched.into(), 0, rows.len())
+            }
+            None if !search.is_indexed && search.column.is_plain() => search.select_by_pages(rows.clone())?,
+            _ => search.select_by_flags(rows.clone(), among, few)?,
+        };
+        Ok(search.column.nulls(rows)?.map_or(matched.clone(), |nulls| &matched & nulls.inner()))
+    }
+}
+
+impl Search {
+    /// The flags of a row that meets every clause.
+    fn needed(&self) -> u8 {
+        (1 << self.requirements.clauses.len()) - 1
+    }
+
+    fn granules_per_zone(&self) -> usize {
+        granules_per_zone(self.column.row_count(), self.column.header.granule_rows as usize)
+    }
+
+    fn zone_may_match(&self, granule: usize) -> Result<bool> {
+        let zone = Zones::wrapping_shl(1, (granule / self.granules_per_zone()) as u32);
+        Ok(self.occurrences()?.iter().all(|found| found.zones & zone != 0))
+    }
+
+    fn select_by_flags(&self, rows: Range<usize>, among: Option<&[u32]>, few: Option<&[u32]>) -> Result<BooleanBuffer> {
+        let (flags, needed) = (self.flags_of_rows(rows.clone(), few)?, self.needed());
+        let mut candidates: Vec<u64> =
+            flags.chunks(64).map(|flags| mask_of(flags, |flags| flags & needed == needed)).collect();
+        if self.requirements.exact {
+            return Ok(BooleanBuffer::new(candidates.into(), 0, rows.len()));
+        }
+        let mut matched: Vec<u64> = flags.chunks(64).map(|flags| mask_of(flags, |flags| flags >= SURE)).collect();
+        candidates.iter_mut().zip(&matched).for_each(|(candidates, sure)| *candidates &= !sure);
+        match among {
+            Some(among) => {
+                let undecided =
+                    among.iter().map(|&row| row as usize).filter(|row| candidates[row / 64] >> (row % 64) & 1 == 1);
+                self.test_rows(rows.start, undecided, &mut matched)?;
+            }
+            None => {
+                let words = candidates.iter().enumerate();
+                let undecided = words.flat_map(|(word, &mask)| ones(mask).map(move |bit| 64 * word + bit));
+                self.test_rows(rows.start, undecided, &mut matched)?;
+            }
+        }
+        Ok(BooleanBuffer::new(matched.into(), 0, rows.len()))
+    }
+
+    /// The flags of `rows`, or of a `few` of them.
+    fn flags_of_rows(&self, rows: Range<usize>, few: Option<&[u32]>) -> Result<Vec<u8>> {
+        let flags = self.flags.get(|| self.flag_entries())?;
+        let mut out = Vec::with_capacity(rows.len().min(PAGE_ROWS));
+        for (page, within) in pages_of(rows) {
+            let done = out.len();
+            out.resize(done + within.len(), 0);
+            match few {
+                None => flags.of_rows(&self.column, page, within, &mut out[done..])?,
+                Some(few) => {
+                    let positions = few.iter().filter_map(|&row| (row as usize).checked_sub(done));
+                    let positions = positions.take_while(|&position| position < within.len());
+                    flags.of_few_rows(&self.column, page, within.start, positions, &mut out[done..])?;
+                }
+            }
+        }
+        Ok(out)
+    }
+
+    /// Tests the values at `positions` after `first_row`, and sets the bits of those that match.
+    fn test_rows(&self, first_row: usize, positions: impl Iterator<Item = usize>, matched: &mut [u64]) -> Result<()> {
+        let mut cursor = self.idle_cursors.lock().pop().unwrap_or_else(|| Cursor::new(&self.column));
+        let mut scratch = Vec::new();
+        for position in positions {
+            let is_match = self.query.is_match_bytes(cursor.value(first_row + position, &mut scratch)?);
+            matched[position / 64] |= u64::from(is_match) << (position % 64);
+        }
+        self.idle_cursors.lock().push(cursor);
+        Ok(())
+    }
+
+    fn select_by_pages(&self, rows: Range<usize>) -> Result<BooleanBuffer> {
+        let layout = &self.column.header.dictionaries[TEMPLATES];
+        let mut matched = BooleanBufferBuilder::new(rows.len().min(PAGE_ROWS));
+        for (page, within) in pages_of(rows) {
+            let codes = self.column.templates(page)?;
+            let mut verdicts = vec![false; within.len()];
+            for (verdict, row) in verdicts.iter_mut().zip(within) {
+                let (page, place) = layout.locate(codes.get(row));
+                *verdict = self.page_matches[page].get(|| self.match_page(page))?[place];
+            }
+            matched.append_buffer(&BooleanBuffer::collect_bool(verdicts.len(), |row| verdicts[row]));
+        }
+        Ok(matched.finish())
+    }
+
+    fn match_page(&self, page: usize) -> Result<Vec<bool>> {
+        let layout = &self.column.header.dictionaries[TEMPLATES];
+        let places = 0..layout.codes_of(page).len();
+        let Some(clause) = self.requirements.clauses.first() else {
+            let page = layout.page(&self.column, page)?;
+            return places.map(|place| Ok(self.query.is_match_bytes(page.entry(place)?))).collect();
+        };
+        let mut matches = vec![false; places.len()];
+        for needle in clause.iter() {
+            layout.for_each_holder(&self.column, page, needle, &mut |place, entry| {
+                *matches.get_mut(place).ok_or(BAD_CODE)? |= self.requirements.exact || self.query.is_match_bytes(entry);
+                Ok(())
+            })?;
+        }
+        Ok(matches)
+    }
+}

@@ -1,0 +1,164 @@
+use arrow::array::StringViewArray;
+use rand::prelude::*;
+
+use super::{model, open, source_of, write};
+use crate::column::{Column, TEMPLATES};
+use crate::{Case, LengthUnit, Result, TextQuery, TextReader, TextWriter, Tokenizer};
+
+type Values = [Option<String>];
+
+fn some_rows(rng: &mut StdRng, rows: usize) -> Option<Vec<u32>> {
+    let share = model::pick(rng, &[None, None, Some(0.02), Some(0.5)])?;
+    Some((0..rows as u32).filter(|_| rng.random_bool(share)).collect())
+}
+
+fn check_reads(rng: &mut StdRng, reader: &mut TextReader, values: &Values, granule_rows: usize) {
+    for (granule, values) in values.chunks(granule_rows).enumerate().rev() {
+        let rows = some_rows(rng, values.len());
+        let positions = rows.clone().unwrap_or_else(|| (0..values.len() as u32).collect());
+        let expected: Vec<_> = positions.iter().map(|&row| values[row as usize].as_deref()).collect();
+        let read = reader.read(granule, rows.as_deref()).unwrap();
+        arrow::array::Array::to_data(&read).validate_full().unwrap();
+        assert_eq!(read, StringViewArray::from(expected.clone()));
+        for unit in [LengthUnit::Bytes, LengthUnit::Chars] {
+            let length = |text: &str| if unit == LengthUnit::Bytes { text.len() } else { text.chars().count() } as i32;
+            let lengths = reader.lengths(granule, rows.as_deref(), unit).unwrap();
+            assert!(lengths.iter().eq(expected.iter().map(|value| value.map(length))));
+        }
+    }
+}
+
+fn check_search(rng: &mut StdRng, reader: &TextReader, values: &Values, granule_rows: usize, query: &TextQuery) {
+    let search = reader.search(query, rng.random_ratio(2, 3)).unwrap();
+    for (granule, values) in values.chunks(granule_rows).enumerate() {
+        let among = some_rows(rng, values.len());
+        let (may_match, selected) =
+            (search.may_match(granule).unwrap(), search.select(granule, among.as_deref()).unwrap());
+        assert_eq!(selected.len(), values.len());
+        for row in among.unwrap_or_else(|| (0..values.len() as u32).collect()) {
+            let value = &values[row as usize];
+            let expected = value.as_ref().is_some_and(|value| query.is_match(value));
+            assert_eq!(selected.value(row as usize), expected, "{query} on {value:?}");
+            assert!(may_match || !expected, "{query} was pruned on {value:?}");
+        }
+    }
+}
+
+fn check(rng: &mut StdRng, blocks: &[Vec<u8>], values: &Values, granule_rows: usize, tokenizer: &Tokenizer) {
+    let mut reader = open(blocks).unwrap();
+    check_reads(rng, &mut reader, values, granule_rows);
+    for _ in 0..(30_000 / values.len()).clamp(6, 40) {
+        let (query, _) = model::query(rng, values, tokenizer);
+        check_search(rng, &reader, values, granule_rows, &query);
+    }
+}
+
+fn random_values(rng: &mut StdRng, rows: usize) -> Vec<Option<String>> {
+    if rng.random_ratio(3, 4) { model::log_lines(rng, rows) } else { model::prose(rng, rows) }
+}
+
+fn column_of(blocks: &[Vec<u8>]) -> Column {
+    Column::open(source_of(blocks)).unwrap()
+}
+
+#[test]
+fn columns_read_back_and_search_like_plain_values() {
+    let mut plain_forms = 0;
+    for seed in 0..60 {
+        println!("seed {seed}");
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let rows = if seed % 15 == 0 { 17_000 } else { model::pick(rng, &[1, 40, 600, 600, 1_000]) };
+        let granule_rows = model::pick(rng, if rows > 1_000 { &[3_000, 8_192, 20_000] } else { &[2, 100, 8_192] });
+        let (values, tokenizer) = (random_values(rng, rows), model::tokenizer(rng));
+        let blocks = write(&values, granule_rows, rng.random_ratio(5, 6).then(|| tokenizer.clone()));
+        plain_forms += usize::from(column_of(&blocks).is_plain());
+        check(rng, &blocks, &values, granule_rows, &tokenizer);
+    }
+    assert!((10..50).contains(&plain_forms), "both forms must be covered, but {plain_forms} were plain");
+}
+
+#[test]
+fn merges_keep_values_whatever_the_forms() {
+    for seed in 0..20 {
+        println!("seed {seed}");
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let mut sources = Vec::new();
+        for rows in [400, 400, 7] {
+            let values = random_values(rng, rows);
+            sources.push((open(&write(&values, 100, None)).unwrap(), values));
+        }
+        let tokenizer = model::tokenizer(rng);
+        let (mut writer, mut merged) = (TextWriter::new(64, Some(tokenizer.clone())), Vec::new());
+        for _ in 0..15 {
+            let (reader, values) = sources.choose_mut(rng).unwrap();
+            let (granule, values) = values.chunks(100).enumerate().choose(rng).unwrap();
+            let rows: Vec<u32> = (0..values.len() as u32).filter(|_| rng.random_bool(0.8)).collect();
+            let range = rng.random_range(0..=rows.len() / 2)..rows.len();
+            writer.push_encoded(&reader.read_encoded(granule, Some(&rows)).unwrap(), range.clone()).unwrap();
+            merged.extend(rows[range].iter().map(|&row| values[row as usize].clone()));
+        }
+        check(rng, &writer.finish().unwrap().blocks, &merged, 64, &tokenizer);
+    }
+}
+
+#[test]
+fn wide_codes_and_long_postings_are_searched() {
+    let rng = &mut StdRng::seed_from_u64(0);
+    let values: Vec<_> =
+        (0..70_000).map(|row| Some(format!("the request that had the id req_{row} is done"))).collect();
+    let blocks = write(&values, 8_192, Some(Tokenizer::SplitByNonAlpha));
+    assert!(!column_of(&blocks).is_plain());
+    let reader = open(&blocks).unwrap();
+    for pattern in ["%req%", "%id req\\_69999 %", "%6553%"] {
+        check_search(rng, &reader, &values, 8_192, &TextQuery::like(pattern, Some('\\'), Case::Sensitive).unwrap());
+    }
+    let search = reader.search(&TextQuery::token("66000", Case::Sensitive).unwrap(), true).unwrap();
+    assert_eq!((0..9).filter(|&granule| search.may_match(granule).unwrap()).collect::<Vec<_>>(), [8]);
+}
+
+#[test]
+fn free_text_in_a_line_becomes_a_variable() {
+    let rng = &mut StdRng::seed_from_u64(0);
+    let names = |rng: &mut StdRng| (0..6).map(|_| rng.random_range('a'..='z')).collect::<String>();
+    let values: Vec<_> =
+        (0..500).map(|row| Some(format!("User {row} has opened {} {} for reading", names(rng), names(rng)))).collect();
+    let blocks = write(&values, 100, Some(Tokenizer::SplitByNonAlpha));
+    assert_eq!(column_of(&blocks).header.dictionaries[TEMPLATES].entries, 1);
+    check(rng, &blocks, &values, 100, &Tokenizer::SplitByNonAlpha);
+}
+
+#[test]
+fn damaged_blocks_give_errors_or_valid_arrays() {
+    let use_all = |blocks: &[Vec<u8>], queries: &[TextQuery]| -> Result<()> {
+        let (mut reader, mut writer) = (open(blocks)?, TextWriter::new(8, Some(Tokenizer::SplitByNonAlpha)));
+        for granule in 0..2 {
+            arrow::array::Array::to_data(&reader.read(granule, None)?).validate_full().unwrap();
+            reader.lengths(granule, Some(&[1, 5]), LengthUnit::Chars)?;
+            writer.push_encoded(&reader.read_encoded(granule, Some(&[1, 5]))?, 0..2)?;
+            for query in queries {
+                reader.search(query, true)?.select(granule, None)?;
+            }
+        }
+        writer.finish().map(drop)
+    };
+    let mut errors = 0;
+    for seed in 0..8 {
+        println!("seed {seed}");
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let values = random_values(rng, 120);
+        let blocks = write(&values, 60, Some(Tokenizer::SplitByNonAlpha));
+        let queries: Vec<_> = (0..4).map(|_| model::query(rng, &values, &Tokenizer::SplitByNonAlpha).0).collect();
+        for _ in 0..400 {
+            let mut damaged = blocks.clone();
+            let block = damaged.choose_mut(rng).unwrap();
+            let position = rng.random_range(0..block.len());
+            match rng.random_range(0..4) {
+                0 => block.truncate(position),
+                1 => block[position] = model::pick(rng, &[0, 0xFD, 0xFE, 0xFF]),
+                _ => block[position] ^= 1 << rng.random_range(0..8),
+            }
+            errors += usize::from(use_all(&damaged, &queries).is_err());
+        }
+    }
+    assert!(errors > 1_000, "only {errors} of the faults were noticed");
+}
