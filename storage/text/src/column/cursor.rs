@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::dictionary::Entries;
 use super::rows::{Codes, PAGE_ROWS, Shape, Variables};
-use super::{Column, KINDS, Kind, NUMBERS, TEMPLATES, WORDS, for_each_piece};
+use super::{Column, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORDS, for_each_piece};
 use crate::{Error, Result};
 
 /// Finds the entries of any row. It is fastest when rows ascend.
@@ -48,6 +48,16 @@ impl Cursor {
     /// Appends the value of `row` to `out`. A NULL is empty.
     #[inline]
     pub fn append(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        self.append_with(row, true, out)
+    }
+
+    /// Appends the template of `row` with only its words filled in, which spares the largest dictionary a visit.
+    pub fn append_outline(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        self.append_with(row, false, out)
+    }
+
+    #[inline]
+    fn append_with(&mut self, row: usize, fills_numbers: bool, out: &mut Vec<u8>) -> Result<()> {
         let (page, row) = Self::start_row(&mut self.page, &self.column, row)?;
         let [templates, words, numbers] = &mut self.entries;
         let template = templates.get(page.templates.get(row))?;
@@ -57,9 +67,11 @@ impl Cursor {
         }
         for_each_piece(template, |piece, slot| {
             out.extend_from_slice(piece);
-            if let Some(kind) = slot {
-                let entries = if kind == WORDS { &mut *words } else { &mut *numbers };
-                out.extend_from_slice(entries.get(page.next_variable(&self.column, kind, row)?)?);
+            match slot {
+                None => {}
+                Some(WORDS) => out.extend_from_slice(words.get(page.next_variable(&self.column, WORDS, row)?)?),
+                Some(_) if !fills_numbers => out.push(NUMBER_SLOT),
+                Some(_) => out.extend_from_slice(numbers.get(page.next_variable(&self.column, NUMBERS, row)?)?),
             }
             Ok(())
         })

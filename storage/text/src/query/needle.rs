@@ -105,8 +105,9 @@ impl Needle {
         (self.is_selective(), self.length_bytes)
     }
 
+    /// Whether the query says more about the needle's surroundings than that its token ends.
     pub fn has_context(&self) -> bool {
-        !self.before.is_empty() || !self.after.is_empty()
+        self.before.len().max(self.after.len()) > usize::from(self.in_token)
     }
 
     /// Whether text made of `bytes` could hold the needle.

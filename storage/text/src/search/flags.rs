@@ -67,8 +67,12 @@ impl Flags {
         Ok(())
     }
 
+    pub fn has_none_on(&self, kind: Kind) -> bool {
+        self.0[kind].is_empty()
+    }
+
     fn flagged_variables(&self) -> impl Iterator<Item = Kind> {
-        [WORDS, NUMBERS].into_iter().filter(|&kind| !self.0[kind].is_empty())
+        [WORDS, NUMBERS].into_iter().filter(|&kind| !self.has_none_on(kind))
     }
 }
 

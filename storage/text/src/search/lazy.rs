@@ -17,6 +17,10 @@ impl<T> Default for Lazy<T> {
 }
 
 impl<T> Lazy<T> {
+    pub fn get_if_ready(&self) -> Option<&T> {
+        self.value.get()
+    }
+
     #[inline]
     pub fn get(&self, compute: impl FnOnce() -> Result<T>) -> Result<&T> {
         if let Some(value) = self.value.get() {

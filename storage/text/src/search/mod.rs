@@ -24,7 +24,7 @@ use crate::column::cursor::Cursor;
 use crate::column::dictionary::BAD_CODE;
 use crate::column::index::{Occurrences, Zones, granules_per_zone};
 use crate::column::rows::{PAGE_ROWS, pages_of};
-use crate::column::{Column, TEMPLATES};
+use crate::column::{Column, NUMBERS, TEMPLATES};
 use crate::query::{Clause, Needle, Requirements};
 use crate::{Result, TextQuery, Tokenizer};
 
@@ -180,8 +180,22 @@ impl Search {
     fn test_rows(&self, first_row: usize, positions: impl Iterator<Item = usize>, matched: &mut [u64]) -> Result<()> {
         let mut cursor = self.idle_cursors.lock().pop().unwrap_or_else(|| Cursor::new(&self.column));
         let mut scratch = Vec::new();
+        // If no number holds a needle, a row's outline must show them all.
+        let tries_outlines = !self.column.is_plain()
+            && !self.requirements.clauses.is_empty()
+            && self.flags.get_if_ready().is_some_and(|flags| flags.has_none_on(NUMBERS));
         for position in positions {
-            let is_match = self.query.is_match_bytes(cursor.value(first_row + position, &mut scratch)?);
+            let row = first_row + position;
+            if tries_outlines {
+                scratch.clear();
+                cursor.append_outline(row, &mut scratch)?;
+                let fits = |clause: &Clause| clause.iter().any(|needle| needle.fits_in(&scratch));
+                if !self.requirements.clauses.iter().all(fits) {
+                    continue;
+                }
+            }
+            let is_match = (tries_outlines && self.query.always_matches_template(&scratch))
+                || self.query.is_match_bytes(cursor.value(row, &mut scratch)?);
             matched[position / 64] |= u64::from(is_match) << (position % 64);
         }
         self.idle_cursors.lock().push(cursor);

@@ -1,12 +1,15 @@
 //! A column in memory, before it is written.
 
 use super::interner::Interner;
-use super::split::next_variable;
+use super::split::split;
 use crate::column::rows::Shape;
-use crate::column::{KINDS, Kind, NUMBER_SLOT, TEMPLATES, WORD_SLOT, WORDS, kind_of_slot};
+use crate::column::{KINDS, Kind, NUMBER_SLOT, TEMPLATES, WORD_SLOT, kind_of_slot};
 
 /// Marks an entry that has no code in the draft yet.
 pub(super) const UNMAPPED: u32 = u32::MAX;
+
+/// How many rows are split before their entries are looked up together.
+const BATCH_ROWS: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Draft {
@@ -15,7 +18,6 @@ pub(super) struct Draft {
     pub codes: [Vec<u32>; KINDS],
     /// For each template. Empty in the plain form.
     pub shapes: Vec<Shape>,
-    template: Vec<u8>,
 }
 
 impl Draft {
@@ -23,37 +25,47 @@ impl Draft {
         Self { is_plain, ..Self::default() }
     }
 
-    #[inline]
-    pub fn push_value(&mut self, value: &[u8]) {
-        if self.is_plain {
-            self.push_entry(TEMPLATES, value);
-            return;
+    pub fn push_values<'a>(&mut self, values: impl Iterator<Item = &'a [u8]>) {
+        let mut values = values.peekable();
+        let mut batch: [Vec<&[u8]>; KINDS] = Default::default();
+        let (mut templates, mut template_ends) = (Vec::new(), Vec::new());
+        while values.peek().is_some() {
+            for value in values.by_ref().take(BATCH_ROWS) {
+                if self.is_plain {
+                    batch[TEMPLATES].push(value);
+                } else {
+                    split(value, &mut templates, &mut batch);
+                    template_ends.push(templates.len());
+                }
+            }
+            let mut start = 0;
+            let built = template_ends.drain(..).map(|end| &templates[std::mem::replace(&mut start, end)..end]);
+            self.entries[TEMPLATES].intern_all(&built.collect::<Vec<_>>(), &mut self.codes[TEMPLATES]);
+            templates.clear();
+            for (kind, entries) in batch.iter_mut().enumerate() {
+                self.entries[kind].intern_all(entries, &mut self.codes[kind]);
+                entries.clear();
+            }
+            self.add_shapes();
         }
-        let mut template = std::mem::take(&mut self.template);
-        template.clear();
-        let mut done = 0;
-        while let Some((variable, kind)) = next_variable(value, done) {
-            template.extend_from_slice(&value[done..variable.start]);
-            template.push(if kind == WORDS { WORD_SLOT } else { NUMBER_SLOT });
-            done = variable.end;
-            self.push_entry(kind, &value[variable]);
-        }
-        template.extend_from_slice(&value[done..]);
-        self.push_entry(TEMPLATES, &template);
-        self.template = template;
     }
 
     /// Appends the code of `entry` to its stream, and returns it.
-    #[inline]
     pub fn push_entry(&mut self, kind: Kind, entry: &[u8]) -> u32 {
         let code = self.entries[kind].intern(entry);
         self.codes[kind].push(code);
-        if kind == TEMPLATES && !self.is_plain && code as usize == self.shapes.len() {
-            let mut shape = [1, 0, 0];
-            memchr::memchr2_iter(WORD_SLOT, NUMBER_SLOT, entry).for_each(|slot| shape[kind_of_slot(entry[slot])] += 1);
+        self.add_shapes();
+        code
+    }
+
+    #[inline]
+    fn add_shapes(&mut self) {
+        while !self.is_plain && self.shapes.len() < self.entries[TEMPLATES].len() {
+            let (template, mut shape) = (self.entries[TEMPLATES].get(self.shapes.len() as u32), [1, 0, 0]);
+            memchr::memchr2_iter(WORD_SLOT, NUMBER_SLOT, template)
+                .for_each(|at| shape[kind_of_slot(template[at])] += 1);
             self.shapes.push(shape);
         }
-        code
     }
 
     /// Appends an entry of another dictionary. `mapped` remembers its code here, so that it is looked up only once.

@@ -159,8 +159,12 @@ struct Rewriter<'a> {
 impl Rewriter<'_> {
     #[inline]
     fn entry(&mut self, kind: Kind, code: u32) {
-        let entry = || Ok::<_, Infallible>(self.old.entries[kind].get(code));
-        let Ok(()) = self.new.push_mapped(kind, &mut self.mapped[kind][code as usize], entry);
+        let (mapped, entry) = (&mut self.mapped[kind][code as usize], || self.old.entries[kind].get(code));
+        // The rewrite makes no new numbers, so the old ones need no look-up.
+        if kind == NUMBERS && *mapped == UNMAPPED {
+            *mapped = self.new.entries[kind].append(entry());
+        }
+        let Ok(()) = self.new.push_mapped::<Infallible>(kind, mapped, || Ok(entry()));
     }
 
     #[inline]

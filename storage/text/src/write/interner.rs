@@ -6,7 +6,11 @@ use foldhash::fast::RandomState;
 
 /// A string up to this long is its own key.
 const INLINE_BYTES_MAX: usize = 7;
+const HASHED: u64 = 1 << 63;
 const SLOTS_MIN: usize = 64;
+
+/// A table up to this size stays in the processor's nearer caches.
+const CACHED_SLOTS_MAX: usize = 1 << 13;
 
 /// An open-addressed table whose keys settle most look-ups without a visit to the text.
 pub(super) struct Interner {
@@ -36,7 +40,42 @@ impl Default for Interner {
 impl Interner {
     #[inline]
     pub fn intern(&mut self, text: &[u8]) -> u32 {
-        let key = self.key(text);
+        self.intern_keyed(text, self.key(text))
+    }
+
+    /// Appends the codes of `texts` to `codes`. With a few hundred at a time, their cache misses overlap.
+    pub fn intern_all(&mut self, texts: &[&[u8]], codes: &mut Vec<u32>) {
+        let keys: Vec<u64> = texts.iter().map(|text| self.key(text)).collect();
+        if self.slots.len() > CACHED_SLOTS_MAX {
+            self.preload(&keys);
+        }
+        codes.extend(texts.iter().zip(keys).map(|(text, key)| self.intern_keyed(text, key)));
+    }
+
+    /// Adds a string that is known to be new, and that will not be looked up.
+    pub fn append(&mut self, text: &[u8]) -> u32 {
+        self.text.extend_from_slice(text);
+        self.starts.push(self.text.len());
+        self.len() as u32 - 1
+    }
+
+    pub fn reserve_text(&mut self, bytes: usize) {
+        self.text.reserve(bytes);
+    }
+
+    /// Reads what the look-ups of `keys` will read, in loops whose branches do not wait for the reads.
+    fn preload(&self, keys: &[u64]) {
+        let likely_code = |&key: &u64| {
+            let slot = self.slots[self.home(key)];
+            std::hint::select_unpredictable((slot.key == key) & (key >= HASHED), slot.code, 0)
+        };
+        let codes: Vec<u32> = keys.iter().map(likely_code).collect();
+        let starts: Vec<usize> = codes.iter().map(|&code| self.starts[code as usize]).collect();
+        std::hint::black_box(starts.iter().fold(0, |sum, &start| sum ^ self.text.get(start).copied().unwrap_or(0)));
+    }
+
+    #[inline(always)]
+    fn intern_keyed(&mut self, text: &[u8], key: u64) -> u32 {
         let mut position = self.home(key);
         loop {
             let slot = self.slots[position];
@@ -74,7 +113,7 @@ impl Interner {
         if length > INLINE_BYTES_MAX {
             let mut hasher = self.hasher.build_hasher();
             hasher.write(text);
-            return hasher.finish() | 1 << 63;
+            return hasher.finish() | HASHED;
         }
         // Overlapping reads, which are faster than a copy of variable length.
         let bytes = match (text.first_chunk(), text.last_chunk()) {
@@ -95,10 +134,8 @@ impl Interner {
     }
 
     fn insert(&mut self, position: usize, key: u64, text: &[u8]) -> u32 {
-        let code = self.len() as u32;
+        let code = self.append(text);
         self.slots[position] = Slot { key, code };
-        self.text.extend_from_slice(text);
-        self.starts.push(self.text.len());
         if 2 * self.len() > self.slots.len() {
             self.grow();
         }

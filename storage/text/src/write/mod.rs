@@ -77,6 +77,9 @@ impl TextWriter {
 
     pub fn finish(mut self) -> Result<TextBlocks> {
         let mut draft = Draft::new(self.is_best_plain()?);
+        if draft.is_plain {
+            draft.entries[TEMPLATES].reserve_text(self.text_bytes);
+        }
         let mut nulls = NullBufferBuilder::new(self.rows);
         for input in self.inputs {
             input.append_to(&mut draft, &mut nulls, &mut self.sources)?;
@@ -109,11 +112,11 @@ impl TextWriter {
                         cursor.value(encoded.rows[range.start + row] as usize, &mut scratch)?
                     }
                 };
-                plain.push_value(value);
-                templated.push_value(value);
+                plain.push_entry(TEMPLATES, value);
             }
             first_row += input.len();
         }
+        templated.push_values(plain.codes[TEMPLATES].iter().map(|&code| plain.entries[TEMPLATES].get(code)));
         Ok(generalize::generalize(templated).weight() * 100 >= plain.weight() * TEMPLATE_WEIGHT_PERCENT_MAX)
     }
 }
@@ -130,7 +133,7 @@ impl Input {
     fn append_to(self, draft: &mut Draft, nulls: &mut NullBufferBuilder, sources: &mut Sources) -> Result<()> {
         match self {
             Self::Values(values) => {
-                values.iter().for_each(|value| draft.push_value(value.unwrap_or_default().as_bytes()));
+                draft.push_values(values.iter().map(|value| value.unwrap_or_default().as_bytes()));
                 match values.nulls() {
                     Some(own) => nulls.append_buffer(own),
                     None => nulls.append_n_non_nulls(values.len()),
@@ -169,13 +172,18 @@ impl Sources {
 
 impl Source {
     fn copy(&mut self, rows: &[u32], draft: &mut Draft, nulls: &mut NullBufferBuilder) -> Result<()> {
-        let mut scratch = Vec::new();
-        for row in rows.iter().map(|&row| row as usize) {
-            nulls.append(self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
-            if self.cursor.column.is_plain() != draft.is_plain {
-                draft.push_value(self.cursor.value(row, &mut scratch)?);
-                continue;
+        let rows = rows.iter().map(|&row| row as usize);
+        rows.clone().for_each(|row| nulls.append(self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))));
+        if self.cursor.column.is_plain() != draft.is_plain {
+            let (mut text, mut starts) = (Vec::new(), vec![0]);
+            for row in rows {
+                self.cursor.append(row, &mut text)?;
+                starts.push(text.len());
             }
+            draft.push_values(starts.windows(2).map(|bounds| &text[bounds[0]..bounds[1]]));
+            return Ok(());
+        }
+        for row in rows {
             self.cursor.for_each_code(row, |entries, kind, code| {
                 let mapped = &mut self.mapped[kind][code as usize];
                 draft.push_mapped(kind, mapped, || entries.get(code))?;

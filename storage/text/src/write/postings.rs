@@ -8,6 +8,9 @@ use crate::column::{KINDS, Kind, TEMPLATES};
 use crate::tokenizer::for_each_alphanumeric_run;
 use crate::{Error, Result, Tokenizer};
 
+/// How many tokens are looked up together.
+const BATCH_TOKENS: usize = 256;
+
 pub(super) fn write_index(
     out: &mut BlockWriter,
     draft: &Draft,
@@ -15,19 +18,23 @@ pub(super) fn write_index(
     granule_rows: usize,
 ) -> Result<IndexLayout> {
     let zone_rows = granule_rows * granules_per_zone(draft.codes[TEMPLATES].len(), granule_rows);
-    let mut uses = TokenUses::default();
+    let (mut uses, mut batch) = (TokenUses::default(), Batch::default());
     for kind in 0..KINDS {
         for (entry, zones) in draft.entries[kind].iter().zip(zones_of_entries(draft, kind, zone_rows)) {
             if tokenizer == Tokenizer::SplitByNonAlpha {
-                for_each_alphanumeric_run(entry, |token| uses.add(&entry[token], zones));
+                for_each_alphanumeric_run(entry, |token| batch.tokens.push(&entry[token]));
             } else {
                 // Other tokenizers get the plain form, whose entries are whole values.
                 let value = simdutf8::basic::from_utf8(entry).map_err(|_| Error::Corrupt("a value is not UTF-8"))?;
-                tokenizer.for_each_token(value, |token| uses.add(token.as_bytes(), zones));
+                tokenizer.for_each_token(value, |token| batch.tokens.push(token.as_bytes()));
             }
-            uses.entry_ends.push(uses.sequence.len());
+            batch.entries.push((batch.tokens.len(), zones));
+            if batch.tokens.len() >= BATCH_TOKENS {
+                uses.add(&mut batch);
+            }
         }
     }
+    uses.add(&mut batch);
     let (entries, ends) = uses.invert();
     let postings: Vec<_> = sorted_codes(&uses.tokens)
         .map(|code| {
@@ -53,6 +60,13 @@ fn zones_of_entries(draft: &Draft, kind: Kind, zone_rows: usize) -> Vec<Zones> {
     zones
 }
 
+/// The tokens of some entries, and for each entry where its tokens end and its zones.
+#[derive(Default)]
+struct Batch<'a> {
+    tokens: Vec<&'a [u8]>,
+    entries: Vec<(usize, Zones)>,
+}
+
 #[derive(Default)]
 struct TokenUses {
     tokens: Interner,
@@ -62,6 +76,7 @@ struct TokenUses {
     entry_ends: Vec<usize>,
 }
 
+#[derive(Clone)]
 struct TokenSummary {
     zones: Zones,
     entries: u32,
@@ -69,18 +84,28 @@ struct TokenSummary {
 }
 
 impl TokenUses {
-    #[inline]
-    fn add(&mut self, token: &[u8], zones: Zones) {
-        let (code, entry) = (self.tokens.intern(token), self.entry_ends.len() as u32);
-        match self.summaries.get_mut(code as usize) {
-            None => self.summaries.push(TokenSummary { zones, entries: 1, last_entry: entry }),
-            Some(summary) if summary.last_entry == entry => return,
-            Some(summary) => {
-                *summary =
-                    TokenSummary { zones: summary.zones | zones, entries: summary.entries + 1, last_entry: entry }
+    /// Empties `batch`.
+    fn add(&mut self, batch: &mut Batch) {
+        let (mut codes, mut start) = (Vec::new(), 0);
+        self.tokens.intern_all(&batch.tokens, &mut codes);
+        self.summaries.resize(self.tokens.len(), TokenSummary { zones: 0, entries: 0, last_entry: u32::MAX });
+        let mut length = self.sequence.len();
+        self.sequence.resize(length + codes.len(), 0);
+        for (end, zones) in batch.entries.drain(..) {
+            let entry = self.entry_ends.len() as u32;
+            for &code in &codes[std::mem::replace(&mut start, end)..end] {
+                // Without a branch on what the summary holds, the cache misses overlap.
+                let summary = &mut self.summaries[code as usize];
+                let is_first = std::mem::replace(&mut summary.last_entry, entry) != entry;
+                summary.zones |= zones;
+                summary.entries += u32::from(is_first);
+                self.sequence[length] = code;
+                length += usize::from(is_first);
             }
+            self.entry_ends.push(length);
         }
-        self.sequence.push(code);
+        self.sequence.truncate(length);
+        batch.tokens.clear();
     }
 
     /// The entries of each token in turn, and where each token's end: a counting sort.

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::column::{Kind, NUMBERS, WORDS};
+use crate::column::{KINDS, Kind, NUMBER_SLOT, NUMBERS, WORD_SLOT, WORDS};
 use crate::tokenizer::is_token_byte;
 
 const JOINS: u8 = 1;
@@ -25,9 +25,22 @@ const CLASSES: [u8; 256] = {
     classes
 };
 
+/// Appends the template of `value` to `templates`, and its variables to the lists of their kinds.
+#[inline]
+pub(super) fn split<'a>(value: &'a [u8], templates: &mut Vec<u8>, variables: &mut [Vec<&'a [u8]>; KINDS]) {
+    let mut done = 0;
+    while let Some((variable, kind)) = next_variable(value, done) {
+        templates.extend_from_slice(&value[done..variable.start]);
+        templates.push(if kind == WORDS { WORD_SLOT } else { NUMBER_SLOT });
+        done = variable.end;
+        variables[kind].push(&value[variable]);
+    }
+    templates.extend_from_slice(&value[done..]);
+}
+
 /// The first variable of `value` at or after `from`, which is not inside a word.
 #[inline]
-pub(super) fn next_variable(value: &[u8], from: usize) -> Option<(Range<usize>, Kind)> {
+fn next_variable(value: &[u8], from: usize) -> Option<(Range<usize>, Kind)> {
     let class = |position: usize| CLASSES[usize::from(value[position])];
     let digit = from + first_digit(&value[from..])?;
     let (mut start, mut end, mut seen) = (digit, digit + 1, 0);
