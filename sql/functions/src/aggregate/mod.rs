@@ -1,0 +1,268 @@
+//! Aggregates.
+//!
+//! An overload builds its result from a few kinds of running state, and scalar functions on top: `avg` is a sum divided by
+//! a count, and `string_agg` joins a collected list. `DISTINCT`, `ORDER BY`, `FILTER` and window frames are applied to the
+//! states, so every aggregate has them.
+
+mod best;
+mod buffered;
+mod clickhouse;
+mod ordered_set;
+mod reduce;
+mod standard;
+mod state;
+mod statistics;
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{AggregateUDF, Expr};
+use drumlin_types::{Result, Type, bail};
+
+use self::buffered::{Buffering, Finish};
+pub(crate) use self::standard::sum_state;
+pub(crate) use self::state::{State, data_types};
+use crate::cast::{NULLS_LAST, joint_key, typed_key};
+use crate::conditional::{is_plain, or_zero};
+use crate::registry::Body;
+use crate::window::BoundWindow;
+use crate::{Arguments, Kind, Overload, Registry, Typed, composite};
+
+pub(crate) fn register(r: &mut Registry) {
+    standard::register(r);
+    statistics::register(r);
+    ordered_set::register(r);
+    clickhouse::register(r);
+}
+
+#[derive(Debug, Clone)]
+pub struct SortKey {
+    pub value: Typed,
+    pub ascending: bool,
+    pub nulls_first: bool,
+}
+
+impl SortKey {
+    pub(crate) fn options(&self) -> SortOptions {
+        SortOptions { descending: !self.ascending, nulls_first: self.nulls_first }
+    }
+}
+
+/// A call of an aggregate or window function, as it was written.
+#[derive(Debug, Clone, Default)]
+pub struct AggregateCall {
+    /// None for `count(*)`. With `WITHIN GROUP`, the direct arguments.
+    pub args: Vec<Typed>,
+    /// The first list of ClickHouse's `quantile(0.9)(x)`.
+    pub parameters: Vec<Typed>,
+    pub distinct: bool,
+    pub filter: Option<Expr>,
+    /// The `ORDER BY` inside the call, or that of `WITHIN GROUP`.
+    pub order_by: Vec<SortKey>,
+    pub within_group: bool,
+}
+
+/// What an overload builds its result from.
+#[derive(Clone)]
+pub(crate) struct Aggregation<'a> {
+    /// Cast to the overload's parameters. With `WITHIN GROUP`, the sorted values follow the direct arguments.
+    pub args: Vec<Typed>,
+    pub parameters: Vec<Typed>,
+    pub order_by: Vec<SortKey>,
+    distinct: bool,
+    filter: Option<Expr>,
+    window: Option<&'a BoundWindow>,
+}
+
+impl Aggregation<'_> {
+    pub fn arg(&self, index: usize) -> Typed {
+        self.args[index].clone()
+    }
+
+    /// The same aggregation over the rows where `value` is not NULL.
+    pub fn where_known(&self, value: &Typed) -> Self {
+        let condition = value.expr.clone().is_not_null();
+        Aggregation { filter: Some(and(self.filter.clone(), condition)), ..self.clone() }
+    }
+
+    pub fn distinct(&self) -> Self {
+        Aggregation { distinct: true, ..self.clone() }
+    }
+
+    pub fn ordered_by(&self, order_by: Vec<SortKey>) -> Self {
+        Aggregation { order_by, ..self.clone() }
+    }
+
+    /// Runs a state over `inputs`, for which the order of the rows does not matter.
+    pub fn run(&self, state: State, inputs: Vec<Typed>) -> Result<Typed> {
+        if self.distinct {
+            self.ordered_by(Vec::new()).run_in_order(state, inputs)
+        } else {
+            Ok(self.emit(state, inputs))
+        }
+    }
+
+    pub fn run_in_order(&self, state: State, inputs: Vec<Typed>) -> Result<Typed> {
+        if !self.distinct && self.order_by.is_empty() {
+            return Ok(self.emit(state, inputs));
+        }
+        self.buffer(inputs, Finish::Replay(state))
+    }
+
+    /// For each input, the array of its values in order, or NULL if there are no rows.
+    pub fn collect(&self, inputs: Vec<Typed>) -> Result<Vec<Typed>> {
+        let count = inputs.len();
+        let lists = self.buffer(inputs, Finish::Lists)?;
+        if count == 1 { Ok(vec![lists]) } else { (0..count).map(|i| composite::field_at(lists.clone(), i)).collect() }
+    }
+
+    pub fn collect_one(&self, input: Typed) -> Result<Typed> {
+        self.buffer(vec![input], Finish::Lists)
+    }
+
+    fn buffer(&self, mut columns: Vec<Typed>, finish: Finish) -> Result<Typed> {
+        let inputs: Vec<Type> = columns.iter().map(|input| input.ty.clone()).collect();
+        let mut column_for_key = |value: &Typed| -> Result<usize> {
+            let key = typed_key(value.clone())?;
+            Ok(columns.iter().position(|column| column.expr == key.expr).unwrap_or_else(|| {
+                columns.push(key);
+                columns.len() - 1
+            }))
+        };
+        let (mut order, mut distinct) = (Vec::new(), Vec::new());
+        for key in &self.order_by {
+            order.push((column_for_key(&key.value)?, key.options()));
+        }
+        for arg in self.args.iter().filter(|_| self.distinct) {
+            distinct.push(column_for_key(arg)?);
+        }
+        // PostgreSQL finds distinct values by sorting, and queries rely on the order that this leaves.
+        order.extend(distinct.iter().map(|column| (*column, NULLS_LAST)));
+        Ok(self.emit(Buffering { inputs, order, distinct, finish }.into_state(), columns))
+    }
+
+    fn emit(&self, state: State, inputs: Vec<Typed>) -> Typed {
+        match self.window {
+            Some(window) => window.aggregate(state, inputs, self.filter.clone()),
+            None => {
+                let ty = state.result.clone();
+                self.call(Arc::new(state.into_udaf(&inputs)), inputs, false, ty)
+            }
+        }
+    }
+
+    fn call(&self, function: Arc<AggregateUDF>, inputs: Vec<Typed>, distinct: bool, ty: Type) -> Typed {
+        let (args, filter) = (inputs.into_iter().map(|input| input.expr).collect(), self.filter.clone().map(Box::new));
+        let call = AggregateFunction::new_udf(function, args, distinct, filter, Vec::new(), None);
+        Typed::new(Expr::AggregateFunction(call), ty)
+    }
+
+    /// Counts the rows where no argument is NULL.
+    pub fn count(&self) -> Result<Typed> {
+        let counted = match &self.args[..] {
+            [] => Typed::int8(1),
+            [only] if !self.distinct => only.clone(),
+            _ => joint_key(self.args.clone())?,
+        };
+        if self.window.is_none() {
+            return Ok(self.call(count_udaf(), vec![counted], self.distinct, Type::BigInt));
+        }
+        or_zero(self.run(reduce::integer_sum::<i32>(), vec![Typed::int4(1).only_if(counted.expr.is_not_null())])?)
+    }
+
+    /// One of DataFusion's aggregates that ignores order and duplicates, unless this runs over a window.
+    fn native(&self, function: Arc<AggregateUDF>) -> Option<Typed> {
+        self.window.is_none().then(|| self.call(function, vec![self.arg(0)], false, self.args[0].ty.clone()))
+    }
+}
+
+fn and(filter: Option<Expr>, condition: Expr) -> Expr {
+    filter.into_iter().fold(condition, |condition, filter| filter.and(condition))
+}
+
+impl Registry {
+    pub(crate) fn declare_aggregate(
+        &mut self,
+        signature: &str,
+        build: impl Fn(&Aggregation) -> Result<Typed> + Send + Sync + 'static,
+    ) -> &mut Overload {
+        self.declare(signature, Kind::Aggregate, Body::Aggregate(Arc::new(build)))
+    }
+
+    /// Declares an aggregate as an expression of one array for each argument. The arrays are NULL if there are no rows.
+    pub fn collecting(
+        &mut self,
+        signature: &str,
+        finish: impl Fn(Vec<Typed>) -> Result<Typed> + Send + Sync + 'static,
+    ) -> &mut Overload {
+        self.declare_aggregate(signature, move |a| finish(a.collect(a.args.clone())?))
+    }
+
+    /// The aggregate in a name such as `sumIf`.
+    pub(crate) fn strip_if<'a>(&self, name: &'a str) -> Option<&'a str> {
+        let (stem, suffix) = name.split_at_checked(name.len().checked_sub(2)?)?;
+        let is_aggregate = || self.named(stem).any(|overload| overload.kind() == Kind::Aggregate);
+        (suffix.eq_ignore_ascii_case("if") && is_aggregate()).then_some(stem)
+    }
+
+    /// Binds a call of an aggregate. The result is a scalar expression over one or more `Expr::AggregateFunction`s.
+    pub fn aggregate(&self, name: &str, call: AggregateCall) -> Result<Typed> {
+        self.aggregate_over(name, call, None)
+    }
+
+    pub(crate) fn aggregate_over(
+        &self,
+        name: &str,
+        call: AggregateCall,
+        window: Option<&BoundWindow>,
+    ) -> Result<Typed> {
+        let AggregateCall { mut args, parameters, distinct, mut filter, mut order_by, within_group } = call;
+        let stem = self.strip_if(name).filter(|_| !args.is_empty());
+        if let Some(condition) = args.pop_if(|_| stem.is_some()) {
+            filter = Some(and(filter, condition.into_condition()?));
+        }
+        let name = stem.unwrap_or(name);
+        let kind = if within_group { Kind::OrderedSet } else { Kind::Aggregate };
+        if self.kind(name).is_some() && self.named(name).all(|overload| overload.kind() != kind) {
+            match self.kind(name) {
+                Some(Kind::OrderedSet) => {
+                    bail!(WRONG_OBJECT_TYPE, "WITHIN GROUP is required for ordered-set aggregate {name}")
+                }
+                _ if within_group => {
+                    bail!(WRONG_OBJECT_TYPE, "{name} is not an ordered-set aggregate, so it cannot have WITHIN GROUP")
+                }
+                _ => bail!(WRONG_OBJECT_TYPE, "{name} is not an aggregate function"),
+            }
+        }
+        if !parameters.is_empty() && !clickhouse::takes_parameters(name) {
+            bail!(SYNTAX_ERROR, "aggregate {name} takes no parameters");
+        }
+        for key in &mut order_by {
+            key.value = key.value.clone().or_text()?;
+        }
+        if distinct && !order_by.iter().all(|key| args.iter().any(|arg| arg.expr == key.value.expr)) {
+            bail!(
+                INVALID_COLUMN_REFERENCE,
+                "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"
+            );
+        }
+        // DataFusion evaluates the arguments on every row, but a row that the filter drops must not raise an error.
+        let guard = |value: Typed| match &filter {
+            Some(filter) if !is_plain(&value.expr) => value.only_if(filter.clone()),
+            _ => value,
+        };
+        let order_by: Vec<_> =
+            order_by.into_iter().map(|key| SortKey { value: guard(key.value.clone()), ..key }).collect();
+        if within_group {
+            args.extend(order_by.iter().map(|key| key.value.clone()));
+        } else {
+            args = args.into_iter().map(guard).collect();
+        }
+        let resolved = self.resolve(name, &[kind], Arguments::from(args))?;
+        let Body::Aggregate(build) = &resolved.overload.body else { bail!(INTERNAL_ERROR, "{name} is no aggregate") };
+        let result = build(&Aggregation { args: resolved.args, parameters, order_by, distinct, filter, window })?;
+        if stem.is_some() { clickhouse::or_default(name, result) } else { Ok(result) }
+    }
+}

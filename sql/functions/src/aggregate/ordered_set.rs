@@ -1,0 +1,172 @@
+//! Aggregates with `WITHIN GROUP`: percentiles, the mode, and the rank of a hypothetical row.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::IntervalMonthDayNano;
+use datafusion::logical_expr::Expr;
+use drumlin_types::datetime::Interval;
+use drumlin_types::{Result, Type, bail};
+use itertools::Itertools;
+
+use super::{Aggregation, SortKey, and};
+use crate::array::{item_ordering, pick_lists};
+use crate::registry::Body;
+use crate::{Function, Kind, Registry, Typed, composite, is_distinct_from, operator, scalar};
+
+pub(super) fn register(r: &mut Registry) {
+    let mut declare = |signature: &str, build: fn(&Aggregation) -> Result<Typed>| {
+        r.declare(signature, Kind::OrderedSet, Body::Aggregate(Arc::new(build)));
+    };
+    for ty in ["float8", "interval"] {
+        declare(&format!("percentile_cont(float8, {ty}) -> {ty}"), percentile_cont);
+        declare(&format!("percentile_cont(float8[], {ty}) -> {ty}[]"), percentile_cont);
+    }
+    declare("percentile_disc(float8, anyelement) -> anyelement", percentile_disc);
+    declare("percentile_disc(float8[], anyelement) -> anyarray", percentile_disc);
+    declare("mode(anyelement) -> anyelement", |a| {
+        let values = a.where_known(&a.args[0]).collect_one(a.arg(0))?;
+        scalar("arrayElement", [most_frequent(values, Typed::int8(1)), Typed::int4(1)])
+    });
+
+    declare("rank(variadic any) -> int8", |a| plus_one(before(a, false)?.count()?));
+    declare("dense_rank(variadic any) -> int8", |a| {
+        let row = composite::row(a.order_by.iter().map(|key| key.value.clone()).collect())?;
+        plus_one(Aggregation { args: vec![row], ..before(a, false)?.distinct() }.count()?)
+    });
+    declare("percent_rank(variadic any) -> float8", |a| {
+        ratio(before(a, false)?.count()?, scalar("greatest", [count_rows(a)?, Typed::int8(1)])?)
+    });
+    declare("cume_dist(variadic any) -> float8", |a| {
+        ratio(plus_one(before(a, true)?.count()?)?, plus_one(count_rows(a)?)?)
+    });
+}
+
+fn checked_fraction(fraction: f64) -> Result<f64> {
+    if !(0.0..=1.0).contains(&fraction) {
+        bail!(NUMERIC_VALUE_OUT_OF_RANGE, "percentile value {fraction} is not between 0 and 1");
+    }
+    Ok(fraction)
+}
+
+/// Computes percentiles for an array of fractions, or for one as an array of one.
+pub(super) fn for_fractions(function: Function, values: Typed, fractions: Typed, ty: Type) -> Result<Typed> {
+    if fractions.ty.element().is_some() {
+        return Ok(function.call([values, fractions], Type::array(ty)));
+    }
+    let results = function.call([values, crate::array(vec![fractions])?], Type::array(ty));
+    scalar("arrayElementOrNull", [results, Typed::int4(1)])
+}
+
+/// The two ranks around a fraction of `count` values, and how far it lies from the first to the second.
+fn ranks_around(fraction: f64, count: usize) -> Result<(usize, usize, f64)> {
+    let position = checked_fraction(fraction)? * (count - 1) as f64;
+    Ok((position.floor() as usize, position.ceil() as usize, position - position.floor()))
+}
+
+/// Interpolated percentiles of unsorted floats. Selection makes them linear in time.
+pub(super) fn float_percentiles(ascending: bool) -> Function {
+    let order = move |a: &f64, b: &f64| {
+        let order = a.partial_cmp(b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
+        if ascending { order } else { order.reverse() }
+    };
+    Function::new(if ascending { "percentiles" } else { "percentiles_desc" }, move |c| {
+        c.map2(|mut values: Vec<f64>, fractions: Vec<Option<f64>>| {
+            let count = Some(values.len()).filter(|count| *count > 0)?;
+            let mut percentile = |fraction: f64| -> Result<f64> {
+                let (low, high, part) = ranks_around(fraction, count)?;
+                let (_, &mut first, after) = values.select_nth_unstable_by(low, order);
+                let second = after.iter().copied().min_by(order).filter(|_| high > low);
+                Ok(second.map_or(first, |second| first + part * (second - first)))
+            };
+            Some(fractions.into_iter().map(|fraction| fraction.map(&mut percentile)).collect::<Vec<_>>())
+        })
+    })
+}
+
+fn percentile_cont(a: &Aggregation) -> Result<Typed> {
+    let value = a.arg(1);
+    if value.ty == Type::Double {
+        let values = a.ordered_by(Vec::new()).collect_one(value)?;
+        return for_fractions(float_percentiles(a.order_by[0].ascending), values, a.arg(0), Type::Double);
+    }
+    let function = Function::new("percentiles", |c| {
+        c.map2(|values: Vec<IntervalMonthDayNano>, fractions: Vec<Option<f64>>| {
+            let percentile = |fraction: f64| {
+                let (low, high, part) = ranks_around(fraction, values.len())?;
+                let [first, second] = [low, high].map(|rank| Interval::from_arrow(values[rank]));
+                second.sub(first)?.mul(part)?.add(first)?.to_arrow()
+            };
+            fractions.into_iter().map(|fraction| fraction.map(percentile)).collect::<Vec<_>>()
+        })
+    });
+    for_fractions(function, a.where_known(&value).collect_one(value)?, a.arg(0), Type::Interval)
+}
+
+fn percentile_disc(a: &Aggregation) -> Result<Typed> {
+    let function = values_at("discrete_percentiles", |fraction, count| ((fraction * count).ceil() - 1.0).max(0.0));
+    for_fractions(function, a.where_known(&a.args[1]).collect_one(a.arg(1))?, a.arg(0), a.arg(1).ty)
+}
+
+/// Picks from sorted values, at the `rank` that a fraction has among a count of them.
+pub(super) fn values_at(name: &str, rank: fn(f64, f64) -> f64) -> Function {
+    Function::new(name, move |c| {
+        let (values, fractions) = (c.column::<Range<usize>>(0)?, c.column::<Vec<Option<f64>>>(1)?);
+        pick_lists(c, &[c.items(0)?], |row, out| {
+            let values = values.get(row);
+            for fraction in fractions.get(row) {
+                let fraction = fraction.map(checked_fraction).transpose()?;
+                out.push(fraction.map(|fraction| (0, values.start + rank(fraction, values.len() as f64) as usize)));
+            }
+            Ok(())
+        })
+    })
+}
+
+/// Up to `limit` of the sorted values, the most frequent first.
+pub(super) fn most_frequent(sorted: Typed, limit: Typed) -> Typed {
+    let ty = sorted.ty.clone();
+    let function = Function::new("most_frequent", |c| {
+        let (values, limit, order) = (c.column::<Range<usize>>(0)?, c.column::<i64>(1)?, item_ordering(c, 0)?);
+        pick_lists(c, &[c.items(0)?], |row, out| {
+            let runs = values.get(row).dedup_by_with_count(|a, b| order(*a, *b).is_eq());
+            let top = runs
+                .k_smallest_by_key(limit.get(row).clamp(0, values.get(row).len() as i64) as usize, |(count, first)| {
+                    (std::cmp::Reverse(*count), *first)
+                });
+            out.extend(top.map(|(_, first)| Some((0, first))));
+            Ok(())
+        })
+    });
+    function.call([sorted, limit], ty)
+}
+
+fn count_rows(a: &Aggregation) -> Result<Typed> {
+    Aggregation { args: Vec::new(), ..a.clone() }.count()
+}
+
+fn plus_one(count: Typed) -> Result<Typed> {
+    operator("+", [count, Typed::int8(1)])
+}
+
+fn ratio(part: Typed, whole: Typed) -> Result<Typed> {
+    operator("/", [part.cast_to(&Type::Double)?, whole])
+}
+
+/// The aggregation over the rows that sort before the direct arguments, or also beside them.
+fn before<'a>(a: &Aggregation<'a>, with_peers: bool) -> Result<Aggregation<'a>> {
+    if a.args.len() != 2 * a.order_by.len() {
+        bail!(
+            UNDEFINED_FUNCTION,
+            "the number of hypothetical direct arguments must match the number of ordering columns"
+        );
+    }
+    let mut is_before: Expr = Typed::boolean(with_peers).expr;
+    for (direct, SortKey { value, ascending, nulls_first }) in a.args.iter().zip(&a.order_by).rev() {
+        let by_value = operator(if *ascending { "<" } else { ">" }, [value.clone(), direct.clone()])?.expr.is_true();
+        let (first, second) = if *nulls_first { (value, direct) } else { (direct, value) };
+        let by_null = first.expr.clone().is_null().and(second.expr.clone().is_not_null());
+        is_before = by_value.or(by_null).or(is_distinct_from(value.clone(), direct.clone(), true)?.expr.and(is_before));
+    }
+    Ok(Aggregation { args: Vec::new(), filter: Some(and(a.filter.clone(), is_before)), ..a.clone() })
+}

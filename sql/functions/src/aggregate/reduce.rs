@@ -1,0 +1,162 @@
+//! States that are one value for each group: sums, bit masks and the like.
+
+use std::marker::PhantomData;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::EmitTo;
+use drumlin_types::numeric::{Numeric, NumericBuilder, NumericColumn};
+use drumlin_types::{Result, Type};
+
+use super::state::{Accumulate, State};
+use crate::arithmetic::out_of_range;
+use crate::row::wrong_form;
+use crate::{Input, Output};
+
+pub(super) trait Value: Copy + Send + Sync + Output + for<'a> Input<'a> + 'static {}
+
+impl<T: Copy + Send + Sync + Output + for<'a> Input<'a> + 'static> Value for T {}
+
+/// Folds inputs `I`, from `identity` on, by an associative `combine` that also says whether it overflowed.
+/// A group without values gives NULL.
+pub(super) fn reduce<I: Value, S: Value + From<I>>(
+    name: &str,
+    result: Type,
+    identity: S,
+    combine: impl Fn(S, S) -> (S, bool) + Copy + Send + Sync + 'static,
+) -> State {
+    State::new(name, result.clone(), move |_| {
+        let (values, seen, input) = (Vec::new(), Vec::new(), PhantomData::<I>);
+        Ok(Box::new(Reduce { values, seen, identity, combine, result: result.clone(), input }))
+    })
+}
+
+/// The name is not `sum`, which DataFusion's rules take for their own function.
+pub(super) const SUM: &str = "checked_sum";
+
+pub(super) fn integer_sum<I: Value>() -> State
+where
+    i64: From<I>,
+{
+    reduce::<I, i64>(SUM, Type::BigInt, 0, i64::overflowing_add)
+}
+
+struct Reduce<I, S, F> {
+    values: Vec<S>,
+    seen: Vec<bool>,
+    identity: S,
+    combine: F,
+    result: Type,
+    input: PhantomData<I>,
+}
+
+/// Visits the rows that are not NULL.
+#[inline]
+fn for_each_value<T: Value>(array: &ArrayRef, mut visit: impl FnMut(usize, T)) -> Result<()> {
+    let values = T::values(array).ok_or_else(|| wrong_form(array.data_type()))?;
+    match array.nulls().filter(|nulls| nulls.null_count() > 0) {
+        Some(nulls) => nulls.valid_indices().for_each(|row| visit(row, T::get(values, row))),
+        None => (0..array.len()).for_each(|row| visit(row, T::get(values, row))),
+    }
+    Ok(())
+}
+
+impl<I, S: Value, F: Fn(S, S) -> (S, bool)> Reduce<I, S, F> {
+    fn add<T: Value + Into<S>>(&mut self, array: &ArrayRef, groups: &[usize], group_count: usize) -> Result<()> {
+        self.values.resize(group_count, self.identity);
+        self.seen.resize(group_count, false);
+        let (values, seen, mut any_overflow) = (&mut self.values[..], &mut self.seen[..], false);
+        for_each_value(array, |row, value: T| {
+            let group = groups[row];
+            let (combined, overflow) = (self.combine)(values[group], value.into());
+            (values[group], seen[group]) = (combined, true);
+            any_overflow |= overflow;
+        })?;
+        if any_overflow { Err(out_of_range(&self.result)) } else { Ok(()) }
+    }
+}
+
+impl<I: Value, S: Value + From<I>, F: Fn(S, S) -> (S, bool) + Send + Sync> Accumulate for Reduce<I, S, F> {
+    fn update(&mut self, inputs: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
+        match group_count {
+            1 => self.update_one(inputs),
+            _ => self.add::<I>(&inputs[0], groups, group_count),
+        }
+    }
+
+    fn update_one(&mut self, inputs: &[ArrayRef]) -> Result<()> {
+        self.values.resize(1, self.identity);
+        self.seen.resize(1, false);
+        let (mut total, mut any_overflow) = (self.values[0], false);
+        for_each_value(&inputs[0], |_, value: I| {
+            let (combined, overflow) = (self.combine)(total, value.into());
+            total = combined;
+            any_overflow |= overflow;
+        })?;
+        self.values[0] = total;
+        self.seen[0] |= inputs[0].null_count() < inputs[0].len();
+        if any_overflow { Err(out_of_range(&self.result)) } else { Ok(()) }
+    }
+
+    fn merge(&mut self, states: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
+        self.add::<S>(&states[0], groups, group_count)
+    }
+
+    fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
+        Ok(vec![self.finish(emit)?])
+    }
+
+    fn finish(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+        let (values, seen) = (emit.take_needed(&mut self.values), emit.take_needed(&mut self.seen));
+        build(values.into_iter().zip(seen).map(|(value, seen)| seen.then_some(value)), &self.result.arrow())
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.values.capacity() * size_of::<S>() + self.seen.capacity()
+    }
+}
+
+pub(super) fn build<T: Output>(values: impl ExactSizeIterator<Item = T>, data_type: &DataType) -> Result<ArrayRef> {
+    let mut builder = T::builder(values.len());
+    for value in values {
+        value.append_to(&mut builder)?;
+    }
+    T::finish(builder, data_type)
+}
+
+/// A sum of any size, over numerics in either form.
+pub(super) fn numeric_sum() -> State {
+    State::new(SUM, Type::NUMERIC, |_| Ok(Box::new(NumericSum(Vec::new()))))
+}
+
+struct NumericSum(Vec<Option<Numeric>>);
+
+impl Accumulate for NumericSum {
+    fn update(&mut self, inputs: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
+        self.0.resize(group_count, None);
+        for (value, &group) in NumericColumn::new(&inputs[0])?.iter().zip(groups) {
+            match (&mut self.0[group], value) {
+                (_, None) => {}
+                (Some(total), Some(value)) => *total = total.add(&value)?,
+                (total, value) => *total = value,
+            }
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, states: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
+        self.update(states, groups, group_count)
+    }
+
+    fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
+        Ok(vec![self.finish(emit)?])
+    }
+
+    fn finish(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+        NumericBuilder::collect(None, emit.take_needed(&mut self.0).into_iter())
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.0.capacity() * size_of::<Option<Numeric>>()
+    }
+}

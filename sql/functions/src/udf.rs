@@ -1,0 +1,242 @@
+//! The one DataFusion scalar function that runs every kernel.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use drumlin_text::TextQuery;
+use drumlin_types::{Result, Type};
+use itertools::Itertools;
+
+use crate::call::{Argument, Cache};
+use crate::row::wrong_form;
+use crate::{Call, QueryContext, Typed};
+
+/// What the scan may assume about a function.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hint {
+    /// It does not decrease as its one argument that is not constant grows.
+    Monotonic,
+    /// It counts the characters of its text argument.
+    CharLength,
+    /// It counts the bytes of its text argument.
+    ByteLength,
+    /// It is [`drumlin_types::canonical_key`] of its argument.
+    CanonicalKey,
+}
+
+/// Makes the query that a text predicate applies to its first argument, given the others.
+pub(crate) type TextQueryMaker = fn(&[ScalarValue]) -> Result<Option<TextQuery>>;
+
+/// Gives a better expression for a call, once parameters have become literals.
+pub(crate) type Simplify = dyn Fn(&[Typed]) -> Option<Typed> + Send + Sync;
+
+type Kernel = dyn Fn(&Call) -> Result<ArrayRef> + Send + Sync;
+
+/// A kernel and its properties. Two calls are equal if their names, types and arguments are, so whatever else the kernel
+/// captures must show in the name.
+#[derive(Clone)]
+pub struct Function {
+    pub(crate) name: Arc<str>,
+    kernel: Arc<Kernel>,
+    pub(crate) volatility: Volatility,
+    pub(crate) is_strict: bool,
+    pub(crate) hint: Option<Hint>,
+    pub(crate) text_query: Option<TextQueryMaker>,
+    pub(crate) simplify: Option<Arc<Simplify>>,
+}
+
+impl Function {
+    /// An immutable function that gives NULL for any NULL argument.
+    pub fn new(name: &str, kernel: impl Fn(&Call) -> Result<ArrayRef> + Send + Sync + 'static) -> Function {
+        Function::from_shared(name, Arc::new(kernel))
+    }
+
+    fn from_shared(name: &str, kernel: Arc<Kernel>) -> Function {
+        let volatility = Volatility::Immutable;
+        Function {
+            name: name.into(),
+            kernel,
+            volatility,
+            is_strict: true,
+            hint: None,
+            text_query: None,
+            simplify: None,
+        }
+    }
+
+    /// The kernel reads the [`QueryContext`].
+    pub fn stable(self) -> Function {
+        Function { volatility: Volatility::Stable, ..self }
+    }
+
+    pub fn volatile(self) -> Function {
+        Function { volatility: Volatility::Volatile, ..self }
+    }
+
+    pub fn called_on_null(self) -> Function {
+        Function { is_strict: false, ..self }
+    }
+
+    pub fn hint(self, hint: Hint) -> Function {
+        Function { hint: Some(hint), ..self }
+    }
+
+    pub fn monotonic(self) -> Function {
+        self.hint(Hint::Monotonic)
+    }
+
+    /// A call that returns `ty`. An immutable call on literals becomes a literal, unless it fails: the error then waits
+    /// until the call is evaluated, which it may never be.
+    pub fn call(&self, args: impl Into<Vec<Typed>>, ty: Type) -> Typed {
+        let (exprs, arg_types): (Vec<Expr>, Vec<Type>) = args.into().into_iter().map(|arg| (arg.expr, arg.ty)).unzip();
+        let site = CallSite {
+            signature: Signature::user_defined(self.volatility),
+            function: self.clone(),
+            arg_types,
+            result_type: ty.clone(),
+            cache: Cache::default(),
+        };
+        match site.fold(&exprs) {
+            Some(value) => Typed::literal(value, ty),
+            None => Typed::new(Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new(site.into()), exprs)), ty),
+        }
+    }
+}
+
+pub fn hint(udf: &ScalarUDF) -> Option<Hint> {
+    CallSite::of(udf)?.function.hint
+}
+
+/// The query that a text predicate applies to its first argument, where `constant_args` are the others.
+pub fn text_query(udf: &ScalarUDF, constant_args: &[ScalarValue]) -> Option<TextQuery> {
+    let site = CallSite::of(udf)?;
+    let is_complete =
+        constant_args.len() + 1 == site.arg_types.len() && !constant_args.iter().any(ScalarValue::is_null);
+    site.function.text_query.filter(|_| is_complete)?(constant_args).ok()?
+}
+
+pub(crate) static NO_SESSION: LazyLock<QueryContext> = LazyLock::new(QueryContext::default);
+
+/// A function at one place in a plan.
+struct CallSite {
+    function: Function,
+    arg_types: Vec<Type>,
+    result_type: Type,
+    signature: Signature,
+    cache: Cache,
+}
+
+impl CallSite {
+    fn of(udf: &ScalarUDF) -> Option<&CallSite> {
+        (udf.inner().as_ref() as &dyn std::any::Any).downcast_ref()
+    }
+
+    fn identity(&self) -> (&str, &[Type], &Type) {
+        (&self.function.name, &self.arg_types, &self.result_type)
+    }
+
+    fn fold(&self, args: &[Expr]) -> Option<ScalarValue> {
+        if self.function.volatility != Volatility::Immutable {
+            return None;
+        }
+        let constants = args.iter().map(|arg| Some(ColumnarValue::Scalar(arg.as_literal()?.clone())));
+        match self.run(constants.collect::<Option<_>>()?, 1, &NO_SESSION).ok()? {
+            ColumnarValue::Scalar(value) => Some(value),
+            ColumnarValue::Array(_) => None,
+        }
+    }
+
+    fn run(&self, values: Vec<ColumnarValue>, rows: usize, context: &QueryContext) -> Result<ColumnarValue> {
+        let mut args = Vec::with_capacity(values.len());
+        for value in values {
+            args.push(match value {
+                ColumnarValue::Array(array) => Argument { array, is_constant: false },
+                ColumnarValue::Scalar(value) => Argument { array: value.to_array()?, is_constant: true },
+            });
+        }
+        let is_constant =
+            rows > 0 && self.function.volatility != Volatility::Volatile && args.iter().all(|arg| arg.is_constant);
+        let rows = if is_constant { 1 } else { rows };
+        let (is_strict, data_type) = (self.function.is_strict, self.result_type.arrow());
+        let result = if rows == 0 || (is_strict && args.iter().any(|arg| arg.array.null_count() == arg.array.len())) {
+            new_null_array(&data_type, rows)
+        } else {
+            let (arg_types, result_type, cache) = (&self.arg_types, &self.result_type, &self.cache);
+            (self.function.kernel)(&Call { args: &args, arg_types, result_type, rows, is_strict, context, cache })?
+        };
+        if *result.data_type() != data_type || result.len() != rows {
+            return Err(wrong_form(&data_type).with_detail(format!("The function is {}.", self.function.name)));
+        }
+        Ok(if is_constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
+    }
+}
+
+impl ScalarUDFImpl for CallSite {
+    fn name(&self) -> &str {
+        &self.function.name
+    }
+
+    fn schema_name(&self, args: &[Expr]) -> datafusion::common::Result<String> {
+        Ok(match args {
+            [left, right] if crate::signature::is_operator(self.name()) => {
+                format!("({} {} {})", left.schema_name(), self.name(), right.schema_name())
+            }
+            _ => format!("{}({})", self.name(), args.iter().map(Expr::schema_name).join(", ")),
+        })
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn coerce_types(&self, arg_types: &[DataType]) -> datafusion::common::Result<Vec<DataType>> {
+        Ok(arg_types.to_vec())
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::common::Result<DataType> {
+        Ok(self.result_type.arrow())
+    }
+
+    fn simplify(&self, args: Vec<Expr>, _: &SimplifyContext) -> datafusion::common::Result<ExprSimplifyResult> {
+        let simpler = self.function.simplify.as_ref().and_then(|simplify| {
+            simplify(
+                &args.iter().zip(&self.arg_types).map(|(arg, ty)| Typed::new(arg.clone(), ty.clone())).collect_vec(),
+            )
+        });
+        Ok(simpler.map_or(ExprSimplifyResult::Original(args), |simpler| ExprSimplifyResult::Simplified(simpler.expr)))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
+        let context = call.config_options.extensions.get::<QueryContext>().unwrap_or(&NO_SESSION);
+        Ok(self.run(call.args, call.number_rows, context)?)
+    }
+}
+
+impl fmt::Debug for CallSite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.identity().fmt(f)
+    }
+}
+
+impl PartialEq for CallSite {
+    fn eq(&self, other: &CallSite) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for CallSite {}
+
+impl Hash for CallSite {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
