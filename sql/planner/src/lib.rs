@@ -1,1 +1,20 @@
-//! Turns logical plans into physical ones.
+//! Turns the binder's plans into running ones.
+//!
+//! A dashboard query runs for about a millisecond, so planning must take far less. Each rule is one pass, in this order:
+//! 1. `logical::fold` fills in parameters, computes constants, and runs the subqueries that need no outer row;
+//! 2. `logical::decorrelate` makes joins of the other subqueries, or else leaves them to the lateral operator;
+//! 3. `logical::push_down` moves conditions towards the scans;
+//! 4. `physical` prunes columns, orders joins, and picks DataFusion's operators and their partitioning;
+//! 5. hash joins get dynamic filters, and the scan takes over what it can do itself.
+//!
+//! DataFusion's own optimizer does not run: its simplifier changes PostgreSQL's answers, and its search for orderings and
+//! distributions costs more than most queries do. `exec` holds the few operators that DataFusion lacks.
+
+mod exec;
+mod logical;
+mod physical;
+mod planner;
+mod planning;
+mod session;
+
+pub use planner::{Planner, PlannerConfig, QueryPlanner};

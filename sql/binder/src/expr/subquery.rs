@@ -1,0 +1,136 @@
+//! Subqueries inside expressions.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
+use drumlin_functions::{self as functions, AggregateCall, Quantifier, Typed};
+use drumlin_types::{Result, bail};
+use sqlparser::ast;
+
+use super::column::record;
+use super::compare::{compare_rows, fields_of, is_row, values};
+use super::{Context, boolean, negate_if};
+use crate::Binder;
+use crate::plan::{self, Captures, Subquery, SubqueryKind};
+use crate::query::Output;
+use crate::scope::Enclosing;
+
+pub(crate) fn is_subquery(expr: &Expr) -> bool {
+    Subquery::of(expr).is_some()
+}
+
+impl Binder<'_> {
+    fn subquery(&mut self, query: &ast::Query, context: Context) -> Result<(Output, Captures)> {
+        if !context.clause.subqueries {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot use subquery in {}", context.clause.name);
+        }
+        let enclosing = Enclosing::expression(context.scope.clone(), context.clause.aggregates);
+        let (output, enclosing) = self.enclosed(enclosing, |binder| {
+            let output = binder.bind_query(query)?;
+            binder.materialize(output)
+        })?;
+        self.checked_depth(&output.plan)?;
+        Ok((output, enclosing.captures))
+    }
+
+    pub(super) fn exists(&mut self, query: &ast::Query, context: Context) -> Result<Typed> {
+        let (output, captures) = self.subquery(query, context)?;
+        Ok(boolean(captures.call(SubqueryKind::Exists, output.plan)))
+    }
+
+    pub(super) fn scalar_subquery(&mut self, query: &ast::Query, context: Context) -> Result<Typed> {
+        let (output, captures) = self.subquery(query, context)?;
+        let ty = only_column(&output)?.ty.clone();
+        Ok(Typed::new(captures.call(SubqueryKind::Scalar, output.plan), ty))
+    }
+
+    /// The columns of a subquery's only row.
+    pub(super) fn row_subquery(&mut self, query: &ast::Query, context: Context) -> Result<Vec<Typed>> {
+        let (Output { plan, items }, captures) = self.subquery(query, context)?;
+        let row = self.value_of(plan, record(items)?, captures)?;
+        Ok(values(fields_of(&row)?).collect())
+    }
+
+    /// `ARRAY(SELECT ...)`.
+    pub(super) fn array_subquery(&mut self, query: &ast::Query, context: Context) -> Result<Typed> {
+        let (output, captures) = self.subquery(query, context)?;
+        let call = AggregateCall { args: vec![only_column(&output)?.clone()], ..AggregateCall::default() };
+        let collected = self.resolver.registry().aggregate("array_agg", call)?;
+        let (plan, array) = self.aggregate_all(output.plan, collected)?;
+        let empty = Typed::zero_of(array.ty.clone())?;
+        self.value_of(plan, functions::scalar("coalesce", [array, empty])?, captures)
+    }
+
+    /// `value` in the only row of `plan`.
+    fn value_of(&mut self, plan: LogicalPlan, value: Typed, captures: Captures) -> Result<Typed> {
+        let plan = plan::project(plan, vec![(value.expr, self.new_field("value", value.ty.arrow()))])?;
+        Ok(Typed::new(captures.call(SubqueryKind::Scalar, plan), value.ty))
+    }
+
+    /// `left op ANY (SELECT ...)`, `ALL` and `IN`.
+    pub(super) fn quantified_subquery(
+        &mut self,
+        left: &ast::Expr,
+        symbol: &str,
+        quantifier: Quantifier,
+        query: &ast::Query,
+        context: Context,
+    ) -> Result<Typed> {
+        let is_all = matches!(quantifier, Quantifier::All);
+        if is_all && symbol == "<>" {
+            return Ok(negate_if(true, self.quantified_subquery(left, "=", Quantifier::Any, query, context)?));
+        }
+        let operands = if is_row(left) { self.bind_fields(left, context)? } else { self.bind_all([left], context)? };
+        let (Output { plan, items }, mut captures) = self.subquery(query, context)?;
+        let columns: Vec<_> = values(items).collect();
+        if columns.len() != operands.len() {
+            bail!(
+                SYNTAX_ERROR,
+                "subquery has too {} columns",
+                if columns.len() > operands.len() { "many" } else { "few" }
+            );
+        }
+        let is_correlated = !captures.is_empty();
+        let operands = operands.into_iter().map(|operand| self.pass_to_subquery(operand, &mut captures)).collect();
+        let test = compare_rows(operands, symbol, columns)?.expr;
+        self.learn_parameter_types(&test)?;
+        if !is_all
+            && !is_correlated
+            && let Some(membership) = self.membership(&test, &plan, &captures)?
+        {
+            return Ok(boolean(membership));
+        }
+        // ALL holds unless some row fails the test. Without a deciding row, one unknown test makes the answer unknown.
+        let deciding = if is_all { !test.clone() } else { test.clone() };
+        let decided = captures.clone().call(SubqueryKind::Exists, plan::filter(plan.clone(), vec![deciding])?);
+        let unknown = captures.call(SubqueryKind::Exists, plan::filter(plan, vec![test.is_null()])?);
+        Ok(negate_if(is_all, boolean(decided.or(unknown.and(plan::null(&DataType::Boolean)?)))))
+    }
+
+    /// Makes an outer value a parameter of a subquery that is already bound.
+    fn pass_to_subquery(&mut self, value: Typed, captures: &mut Captures) -> Typed {
+        if matches!(value.expr, Expr::Literal(..) | Expr::Placeholder(_)) {
+            return value;
+        }
+        let parameter = self.new_field("outer", value.ty.arrow());
+        Typed::new(captures.add(&parameter, value.expr), value.ty)
+    }
+
+    /// A lookup in the set of the subquery's values, if `test` equates an outer key with an inner one.
+    fn membership(&mut self, test: &Expr, plan: &LogicalPlan, captures: &Captures) -> Result<Option<Expr>> {
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = test else { return Ok(None) };
+        let is_outer = |part: &Expr| matches!(part, Expr::OuterReferenceColumn(..));
+        if left.any_column_refs() || !right.any_column_refs() || plan::contains(right, &mut |part| is_outer(part)) {
+            return Ok(None);
+        }
+        let key = self.new_field("key", right.get_type(plan.schema())?);
+        let keys = plan::project(plan.clone(), vec![((**right).clone(), key)])?;
+        Ok(Some(Subquery::call(SubqueryKind::In, keys, Vec::new(), vec![captures.resolve((**left).clone())?])))
+    }
+}
+
+fn only_column(output: &Output) -> Result<&Typed> {
+    match &output.items[..] {
+        [only] => Ok(&only.value),
+        _ => bail!(SYNTAX_ERROR, "subquery must return only one column"),
+    }
+}

@@ -1,0 +1,217 @@
+//! WITH queries, recursive ones too.
+
+use std::sync::Arc;
+
+use arrow::datatypes::FieldRef;
+use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery};
+use drumlin_types::{CastContext, Result, Type, bail, common_type, error};
+use sqlparser::ast::{self, CteAsMaterialized, SetExpr, SetOperator};
+
+use super::Output;
+use super::set_operation::{check_same_width, keeps_duplicates};
+use crate::from::rename_columns;
+use crate::plan::{self, Operation, OperationKind, Shared};
+use crate::{Binder, Column, ident_name};
+
+/// A WITH query in scope.
+pub(crate) struct Cte {
+    name: String,
+    columns: Vec<Column>,
+    rows: CteRows,
+    /// The number of enclosing scopes where it was defined.
+    level: usize,
+}
+
+enum CteRows {
+    Shared(Arc<Shared>),
+    /// It depends on an outer query or on a recursion around it, so it is copied to wherever it is used.
+    Dependent(Box<LogicalPlan>),
+    /// A recursive query, in a part that may not refer to it. This says what is wrong with doing so.
+    Forbidden(&'static str),
+    /// A recursive query, in its recursive term.
+    Working {
+        work_table: String,
+        is_used: bool,
+    },
+}
+
+impl Binder<'_> {
+    /// Puts the queries of a WITH clause in scope for the rest of the statement.
+    pub fn with(&mut self, with: &ast::With) -> Result<()> {
+        let first = self.ctes.len();
+        for cte in &with.cte_tables {
+            let name = ident_name(&cte.alias.name);
+            if self.ctes[first..].iter().any(|earlier| earlier.name == name) {
+                let error = error!(DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once");
+                return Err(self.at(cte.alias.name.span.start, error));
+            }
+            let output = if with.recursive { self.recursive_query(&name, cte)? } else { self.bind_query(&cte.query)? };
+            let output = self.materialize(output)?;
+            let mut columns = output.columns();
+            rename_columns(columns.iter_mut().map(|column| &mut column.name), &cte.alias, "WITH query")?;
+            let rows = if self.is_dependent(&output.plan) {
+                self.checked_depth(&output.plan)?;
+                CteRows::Dependent(Box::new(output.plan))
+            } else {
+                let materialized = cte.materialized.map(|wish| wish == CteAsMaterialized::Materialized);
+                CteRows::Shared(self.shared(output.plan, materialized)?)
+            };
+            self.ctes.push(Cte { name, columns, rows, level: self.enclosing.len() });
+        }
+        Ok(())
+    }
+
+    fn is_dependent(&self, plan: &LogicalPlan) -> bool {
+        self.ctes.iter().any(|cte| matches!(cte.rows, CteRows::Working { .. })) || !outer_references(plan).is_empty()
+    }
+
+    fn shared(&self, plan: LogicalPlan, materialized: Option<bool>) -> Result<Arc<Shared>> {
+        let depth = self.checked_depth(&plan)?;
+        Ok(Arc::new(Shared::new(plan, materialized, depth)))
+    }
+
+    /// A stand-in for `plan` whose copies all give the rows of a single run.
+    pub(super) fn share(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        if self.is_dependent(&plan) {
+            return Ok(plan);
+        }
+        let fields = plan::columns_of(&plan).collect();
+        Operation::plan(OperationKind::Shared(self.shared(plan, Some(true))?), Vec::new(), None, fields)
+    }
+
+    /// The rows of the WITH query called `name`, if there is one.
+    pub(crate) fn cte_reference(&mut self, name: &str) -> Result<Option<Output>> {
+        let Some(index) = self.ctes.iter().rposition(|cte| cte.name == name) else { return Ok(None) };
+        let (columns, level) = (self.ctes[index].columns.clone(), self.ctes[index].level);
+        let fields = self.new_fields(&columns);
+        let in_subquery =
+            self.enclosing[level.min(self.enclosing.len())..].iter().any(|enclosing| enclosing.is_visible);
+        let plan = match &mut self.ctes[index].rows {
+            CteRows::Shared(shared) => {
+                shared.add_reference();
+                Operation::plan(OperationKind::Shared(Arc::clone(shared)), Vec::new(), None, fields)?
+            }
+            CteRows::Dependent(plan) => {
+                let plan = LogicalPlan::clone(plan);
+                outer_references(&plan).iter().for_each(|parameter| self.pass_inward(level, parameter));
+                let results = plan.schema().fields().iter().map(|field| plan::column(field)).zip(fields).collect();
+                plan::project(plan, results)?
+            }
+            CteRows::Forbidden(problem) => {
+                bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" {problem}")
+            }
+            CteRows::Working { .. } if in_subquery => {
+                bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" must not appear within a subquery")
+            }
+            CteRows::Working { is_used: true, .. } => {
+                bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" must not appear more than once")
+            }
+            CteRows::Working { work_table, is_used } => {
+                *is_used = true;
+                Operation::plan(OperationKind::WorkTable(work_table.clone()), Vec::new(), None, fields)?
+            }
+        };
+        Ok(Some(Output::of(plan, &columns)))
+    }
+
+    /// A query of WITH RECURSIVE, which need not refer to itself.
+    fn recursive_query(&mut self, name: &str, cte: &ast::Cte) -> Result<Output> {
+        let own = self.ctes.len();
+        let rows = CteRows::Forbidden("must be in the second branch of a UNION that has no ORDER BY or LIMIT");
+        self.ctes.push(Cte { name: name.to_owned(), columns: Vec::new(), rows, level: self.enclosing.len() });
+        let mut query = &*cte.query;
+        let has_tail =
+            |query: &ast::Query| query.order_by.is_some() || query.limit_clause.is_some() || query.fetch.is_some();
+        while let (SetExpr::Query(inner), None, false) = (&*query.body, &query.with, has_tail(query)) {
+            query = inner;
+        }
+        let output = match &*query.body {
+            SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } if !has_tail(query) => {
+                let all = keeps_duplicates(*set_quantifier)?;
+                self.in_scope_of(query.with.as_ref(), |binder| {
+                    binder.recursive_union(own, &cte.alias, left, right, all)
+                })
+            }
+            _ => self.bind_query(query),
+        };
+        self.ctes.truncate(own);
+        output
+    }
+
+    fn recursive_union(
+        &mut self,
+        own: usize,
+        alias: &ast::TableAlias,
+        first: &SetExpr,
+        next: &SetExpr,
+        all: bool,
+    ) -> Result<Output> {
+        self.ctes[own].rows = CteRows::Forbidden("must not appear within its non-recursive term");
+        let first = self.bind_body(first)?;
+        let mut columns = first.columns();
+        rename_columns(columns.iter_mut().map(|column| &mut column.name), alias, "WITH query")?;
+        // Later rounds may outgrow the modifiers of the first.
+        columns
+            .iter_mut()
+            .for_each(|column| column.ty = if column.ty == Type::Unknown { Type::Text } else { column.ty.base() });
+
+        let work_table = self.new_field(&ident_name(&alias.name), arrow::datatypes::DataType::Null).name().clone();
+        self.ctes[own].columns = columns.clone();
+        self.ctes[own].rows = CteRows::Working { work_table: work_table.clone(), is_used: false };
+        let next = self.bind_body(next)?;
+        if matches!(self.ctes[own].rows, CteRows::Working { is_used: false, .. }) {
+            return self.union(vec![first, next], all);
+        }
+        check_same_width(columns.len(), next.items.len(), "UNION")?;
+        check_recursive_term(&next, &columns, &self.ctes[own].name)?;
+
+        let fields = self.new_fields(&columns);
+        let mut term = |Output { plan, items }: Output| -> Result<Arc<LogicalPlan>> {
+            let mut results = Vec::new();
+            for ((item, column), field) in items.into_iter().zip(&columns).zip(&fields) {
+                results.push((self.cast(item.value, &column.ty, CastContext::Assignment)?.expr, Arc::clone(field)));
+            }
+            Ok(Arc::new(plan::project(plan, results)?))
+        };
+        let (static_term, recursive_term) = (term(first)?, term(next)?);
+        let schema = Arc::clone(static_term.schema());
+        let query = RecursiveQuery { name: work_table, static_term, recursive_term, is_distinct: !all, schema };
+        Ok(Output::of(LogicalPlan::RecursiveQuery(query), &columns))
+    }
+}
+
+fn check_recursive_term(term: &Output, columns: &[Column], name: &str) -> Result<()> {
+    for ((item, column), number) in term.items.iter().zip(columns).zip(1..) {
+        let overall = common_type("UNION", &[column.ty.clone(), item.value.ty.clone()])?.base();
+        if overall != column.ty {
+            let (first, overall) = (column.ty.name(), overall.name());
+            let error = error!(
+                DATATYPE_MISMATCH,
+                "recursive query \"{name}\" column {number} has type {first} in non-recursive term but type {overall} overall"
+            );
+            return Err(error.with_hint("Cast the output of the non-recursive term to the correct type."));
+        }
+    }
+    let is_work_table =
+        |node: &LogicalPlan| matches!(Operation::of(node), Some(Operation { kind: OperationKind::WorkTable(_), .. }));
+    let aggregates_itself = |node: &LogicalPlan| {
+        matches!(node, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty())
+            && plan::any_node(node, &mut |below| is_work_table(below))
+    };
+    if plan::any_node(&term.plan, &mut |node| aggregates_itself(node)) {
+        bail!(INVALID_RECURSION, "aggregate functions are not allowed in a recursive query's recursive term");
+    }
+    Ok(())
+}
+
+/// The parameters of enclosing subqueries that `plan` uses.
+fn outer_references(plan: &LogicalPlan) -> Vec<FieldRef> {
+    let mut parameters = Vec::new();
+    plan::any_expr(plan, &mut |part| {
+        if let Expr::OuterReferenceColumn(parameter, _) = part {
+            parameters.push(Arc::clone(parameter));
+        }
+        false
+    });
+    parameters
+}

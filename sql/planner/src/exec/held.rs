@@ -1,0 +1,76 @@
+//! Rows that are kept in memory and count against the budget.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::spill::get_record_batch_memory_size;
+use drumlin_types::Result;
+use futures::{StreamExt, TryStreamExt};
+
+use super::{OperatorExec, batch_of};
+use crate::planning::Plan;
+
+pub(crate) struct HeldRows {
+    schema: SchemaRef,
+    batches: Vec<RecordBatch>,
+    memory: MemoryReservation,
+}
+
+impl HeldRows {
+    pub fn new(schema: SchemaRef, context: &TaskContext) -> Self {
+        Self {
+            schema,
+            batches: Vec::new(),
+            memory: MemoryConsumer::new("intermediate rows").register(context.memory_pool()),
+        }
+    }
+
+    pub async fn collect(mut stream: SendableRecordBatchStream, context: &TaskContext) -> Result<Self> {
+        let mut rows = Self::new(stream.schema(), context);
+        while let Some(batch) = stream.try_next().await? {
+            rows.push(batch)?;
+        }
+        Ok(rows)
+    }
+
+    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() > 0 {
+            self.memory.try_grow(get_record_batch_memory_size(&batch))?;
+            self.batches.push(batch);
+        }
+        Ok(())
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn batches(&self) -> &[RecordBatch] {
+        &self.batches
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    /// A plan that gives the columns at `positions`, as the fields of `schema`.
+    pub fn scan(self: Arc<Self>, positions: Vec<usize>, schema: SchemaRef) -> Plan {
+        let row_count = self.row_count();
+        OperatorExec::new("RowsExec", Arc::clone(&schema), 1, Vec::new(), move |_, _, _| {
+            let (rows, positions, schema) = (Arc::clone(&self), positions.clone(), Arc::clone(&schema));
+            let batch = move |index: usize| {
+                let batch = &rows.batches[index];
+                batch_of(
+                    &schema,
+                    positions.iter().map(|position| Arc::clone(batch.column(*position))).collect(),
+                    batch.num_rows(),
+                )
+            };
+            Ok(futures::stream::iter((0..self.batches.len()).map(batch)).boxed())
+        })
+        .described(move || format!("rows={row_count}"))
+    }
+}

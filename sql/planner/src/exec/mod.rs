@@ -1,0 +1,154 @@
+//! The operators that DataFusion lacks. Each is a function from input streams to a stream, inside one plan node.
+
+mod expand;
+mod held;
+mod junction;
+mod lateral;
+mod recursion;
+mod series;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::Result as PlanResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use drumlin_types::{Error, Result};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+
+pub(crate) use expand::expand;
+pub(crate) use held::HeldRows;
+pub(crate) use junction::guard_junctions;
+pub(crate) use lateral::Lateral;
+pub(crate) use recursion::recursion;
+pub(crate) use series::Series;
+
+use crate::planning::Plan;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// Starts one partition of an operator, given its inputs.
+type Start = dyn Fn(&[Plan], usize, Arc<TaskContext>) -> Result<Batches> + Send + Sync;
+
+#[derive(Clone)]
+struct OperatorExec {
+    name: &'static str,
+    detail: Arc<dyn Fn() -> String + Send + Sync>,
+    inputs: Vec<Plan>,
+    start: Arc<Start>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl OperatorExec {
+    fn new(
+        name: &'static str,
+        schema: SchemaRef,
+        partitions: usize,
+        inputs: Vec<Plan>,
+        start: impl Fn(&[Plan], usize, Arc<TaskContext>) -> Result<Batches> + Send + Sync + 'static,
+    ) -> Self {
+        let partitioning = Partitioning::UnknownPartitioning(partitions);
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            partitioning,
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
+        Self {
+            name,
+            detail: Arc::new(String::new),
+            inputs,
+            start: Arc::new(start),
+            properties,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    /// What EXPLAIN shows after the name.
+    fn described(self, detail: impl Fn() -> String + Send + Sync + 'static) -> Plan {
+        Arc::new(Self { detail: Arc::new(detail), ..self })
+    }
+}
+
+impl fmt::Debug for OperatorExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, f)
+    }
+}
+
+impl DisplayAs for OperatorExec {
+    fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.name, (self.detail)())
+    }
+}
+
+impl ExecutionPlan for OperatorExec {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.inputs.iter().collect()
+    }
+
+    fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> PlanResult<Plan> {
+        Ok(Arc::new(Self { inputs, ..Self::clone(&self) }))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let batches = (self.start)(&self.inputs, partition, context)?
+            .inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
+        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_err(Into::into)))))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}
+
+fn read(plan: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    Ok(plan.execute(partition, context)?.map_err(Error::from).boxed())
+}
+
+/// A batch that may have no columns.
+pub(crate) fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
+}
+
+fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    batch_of(schema, batch.columns().to_vec(), batch.num_rows())
+}
+
+fn evaluate_all(exprs: &[PhysicalExprRef], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    exprs.iter().map(|expr| Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)).collect()
+}
+
+/// The rows of `inputs`, one input after the other. Each has one partition.
+pub(crate) fn concatenate(inputs: Vec<Plan>, schema: SchemaRef) -> Plan {
+    let count = inputs.len();
+    OperatorExec::new("ConcatenateExec", Arc::clone(&schema), 1, inputs, move |inputs, _, context| {
+        let schema = Arc::clone(&schema);
+        let streams = futures::stream::iter(inputs.to_vec()).map(move |input| read(&input, 0, Arc::clone(&context)));
+        Ok(streams.try_flatten().map(move |batch| relabel(&batch?, &schema)).boxed())
+    })
+    .described(move || format!("inputs={count}"))
+}

@@ -1,0 +1,107 @@
+//! Sorts, limits and windows.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, Limit, Sort, SortExpr, Window};
+use datafusion::physical_expr::{LexOrdering, Partitioning, PhysicalSortExpr};
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion::physical_planner::create_window_expr_with_name;
+use drumlin_types::{Result, bail};
+
+use super::{Flow, Needed, no_rows};
+use crate::planning::Planning;
+
+/// The most rows that a sort keeps in a heap, which cannot spill.
+const TOP_K_ROWS_MAX: usize = 100_000;
+
+impl Flow {
+    /// Sorts each partition by itself.
+    pub(super) fn sorted_apart(self, keys: Vec<PhysicalSortExpr>, fetch: Option<usize>) -> Result<Self> {
+        let Some(ordering) = LexOrdering::new(keys) else { return Ok(self) };
+        self.then(|input| {
+            Ok(Arc::new(SortExec::new(ordering, input).with_preserve_partitioning(true).with_fetch(fetch)))
+        })
+    }
+
+    fn sorted(self, keys: Vec<PhysicalSortExpr>, fetch: Option<usize>) -> Result<Self> {
+        // A top-k must sit right on the scan, which then reads little.
+        let input = if self.is_large() || fetch.is_some() { self } else { self.gathered() };
+        let mut sorted = input.sorted_apart(keys.clone(), fetch)?;
+        if sorted.partitions() > 1
+            && let Some(ordering) = LexOrdering::new(keys)
+        {
+            sorted =
+                sorted.then(|input| Ok(Arc::new(SortPreservingMergeExec::new(ordering, input).with_fetch(fetch))))?;
+        }
+        Ok(Self { is_ordered: true, ..sorted.gathered() })
+    }
+}
+
+impl Planning {
+    fn sort_keys(&self, keys: &[SortExpr], input: &Flow) -> Result<Vec<PhysicalSortExpr>> {
+        let compile = |key: &SortExpr| {
+            Ok(PhysicalSortExpr::new(
+                self.session.compile(&key.expr, &input.schema())?,
+                SortOptions::new(!key.asc, key.nulls_first),
+            ))
+        };
+        keys.iter().filter(|key| key.expr.as_literal().is_none()).map(compile).collect()
+    }
+
+    pub(super) async fn sort(&self, sort: &Sort, needed: &Needed<'_>, fetch: Option<usize>) -> Result<Flow> {
+        let input = self.lower(&sort.input, &needed.clone().and(sort.expr.iter().map(|key| &key.expr)), None).await?;
+        let keys = self.sort_keys(&sort.expr, &input)?;
+        input.sorted(keys, fetch.filter(|fetch| (1..=TOP_K_ROWS_MAX).contains(fetch)))?.trimmed(needed)
+    }
+
+    pub(super) async fn limit(&self, limit: &Limit, needed: &Needed<'_>, wanted: Option<usize>) -> Result<Flow> {
+        let count = |count: &Option<Box<Expr>>| {
+            Ok::<_, drumlin_types::Error>(count.as_deref().map(|count| self.integer(count)).transpose()?.flatten())
+        };
+        let Ok(skip) = usize::try_from(count(&limit.skip)?.unwrap_or(0)) else {
+            bail!(INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE, "OFFSET must not be negative");
+        };
+        let Ok(fetch) = count(&limit.fetch)?.map(usize::try_from).transpose() else {
+            bail!(INVALID_ROW_COUNT_IN_LIMIT_CLAUSE, "LIMIT must not be negative");
+        };
+        let fetch = fetch.into_iter().chain(wanted).min();
+        if fetch == Some(0) {
+            return Ok(no_rows(limit.input.schema().fields(), needed));
+        }
+        let mut input =
+            self.lower(&limit.input, needed, fetch.map(|fetch| fetch.saturating_add(skip))).await?.gathered();
+        input.estimate.rows = input.estimate.rows.min(fetch.map_or(f64::MAX, |fetch| fetch as f64));
+        input.then(|input| Ok(Arc::new(GlobalLimitExec::new(input, skip, fetch))))
+    }
+
+    pub(super) async fn window(&self, window: &Window, needed: &Needed<'_>) -> Result<Flow> {
+        let fields = window.schema.fields();
+        let all = window.window_expr.iter().zip(&fields[fields.len() - window.window_expr.len()..]);
+        let calls: Vec<_> = all.filter(|(_, field)| needed.has(field.name())).collect();
+        let mut input =
+            self.lower(&window.input, &needed.clone().and(calls.iter().map(|(call, _)| *call)), None).await?;
+        let Some((Expr::WindowFunction(first), _)) = calls.first() else { return Ok(input) };
+
+        let partition_by: Vec<_> = first.params.partition_by.iter().map(|key| key.clone().sort(true, false)).collect();
+        let keys = self.sort_keys(&[&partition_by[..], &first.params.order_by].concat(), &input)?;
+        let is_parallel = !partition_by.is_empty() && input.is_large() && self.session.threads() > 1;
+        input = if is_parallel {
+            let hashed = self.session.compile_all(&first.params.partition_by, &input.schema())?;
+            input.repartitioned(Partitioning::Hash(hashed, self.session.threads()))?.sorted_apart(keys, None)?
+        } else {
+            let is_ordered = input.is_ordered;
+            Flow { is_ordered, ..input.sorted(keys, None)? }
+        };
+        let schema = DFSchema::try_from(input.schema())?;
+        let compile = |(call, field): &(&Expr, &arrow::datatypes::FieldRef)| {
+            create_window_expr_with_name(call, field.name(), &schema, &self.session.props)
+        };
+        let calls = calls.iter().map(compile).collect::<Result<_, _>>()?;
+        input.then(|input| Ok(Arc::new(WindowAggExec::try_new(calls, input, is_parallel)?)))?.trimmed(needed)
+    }
+}

@@ -1,0 +1,137 @@
+//! One execution of a plan: runs the rules in order, and runs the inner queries whose results they need.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use arrow::array::{BooleanArray, RecordBatch, new_null_array};
+use arrow::compute::concat_batches;
+use arrow::datatypes::{FieldRef, Schema};
+use datafusion::catalog::Session;
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, lit};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use drumlin_binder::plan::{self, Shared, Subquery, SubqueryKind};
+use drumlin_types::Result;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+use crate::exec::HeldRows;
+use crate::logical::{self, Folder};
+use crate::session::QuerySession;
+
+pub(crate) type Plan = Arc<dyn ExecutionPlan>;
+
+/// The values of a subquery's parameters.
+pub(crate) type OuterValues = [(FieldRef, ScalarValue)];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Run,
+    Explain,
+}
+
+/// Cheap to clone: operators that plan while they run keep a copy.
+#[derive(Clone)]
+pub(crate) struct Planning {
+    pub session: Arc<QuerySession>,
+    pub parameters: Arc<[ScalarValue]>,
+    pub mode: Mode,
+    /// The last round of each recursive query around the plan.
+    pub work_tables: HashMap<String, Arc<HeldRows>>,
+    /// The WITH queries that have run.
+    shared: Arc<Mutex<HashMap<Arc<Shared>, Arc<HeldRows>>>>,
+}
+
+impl Planning {
+    pub fn new(session: Arc<QuerySession>, parameters: &[ScalarValue], mode: Mode) -> Self {
+        Self { session, parameters: parameters.into(), mode, work_tables: HashMap::new(), shared: Arc::default() }
+    }
+
+    pub fn plan<'p>(&'p self, plan: LogicalPlan, outer: &'p OuterValues) -> BoxFuture<'p, Result<Plan>> {
+        with_stack(Box::pin(async move {
+            let results = Arc::clone(plan.schema());
+            let mut folder = Folder::new(self);
+            let mut plan = folder.plan(plan, outer)?;
+            while self.mode == Mode::Run && folder.run_subqueries().await? {
+                plan = folder.plan(plan, &[])?;
+            }
+            if folder.saw_correlated() {
+                plan = logical::decorrelate(plan, &self.session)?;
+            }
+            self.finish(&logical::push_down(plan)?, results.fields()).await
+        }))
+    }
+
+    /// Makes the operators that give the columns `results` of a rewritten plan.
+    pub async fn finish(&self, plan: &LogicalPlan, results: &[FieldRef]) -> Result<Plan> {
+        let mut plan = self.lower_in_order(plan, results).await?.plan;
+        let options = self.session.config_options();
+        if plan.exists(|node| Ok(node.is::<HashJoinExec>()))? {
+            plan = FilterPushdown::new_post_optimization().optimize(plan, options)?;
+        }
+        Ok(plan)
+    }
+
+    pub fn fold_expr(&self, expr: Expr) -> Result<Expr> {
+        Folder::new(self).lone_expr(expr)
+    }
+
+    pub async fn collect(&self, plan: Plan) -> Result<HeldRows> {
+        HeldRows::collect(execute_stream(plan, self.session.task_ctx())?, &self.session.task).await
+    }
+
+    /// The result of a subquery for one outer row: one row for a scalar subquery or EXISTS, the distinct values for IN.
+    pub async fn run_subquery(&self, subquery: &Subquery, outer: &OuterValues) -> Result<RecordBatch> {
+        let inner = LogicalPlan::clone(&subquery.plan);
+        let first_rows = |input, count: i64| {
+            LogicalPlan::Limit(Limit { skip: None, fetch: Some(Box::new(lit(count))), input: Arc::new(input) })
+        };
+        let inner = match subquery.kind {
+            SubqueryKind::Scalar => first_rows(inner, 2),
+            SubqueryKind::Exists => plan::project(first_rows(inner, 1), Vec::new())?,
+            SubqueryKind::In => {
+                plan::aggregate(inner, plan::columns_of(&subquery.plan).map(plan::pass_through).collect(), Vec::new())?
+            }
+            SubqueryKind::Rows => inner,
+        };
+        let rows = self.collect(self.plan(inner, outer).await?).await?;
+        let rows = concat_batches(rows.schema(), rows.batches())?;
+        let value = match (subquery.kind, rows.num_rows()) {
+            (SubqueryKind::Exists, count) => Arc::new(BooleanArray::from(vec![count > 0])),
+            (SubqueryKind::Scalar, 0) => new_null_array(&subquery.result_type(), 1),
+            (SubqueryKind::Scalar, 2..) => return Err(too_many_rows()),
+            _ => return Ok(rows),
+        };
+        Ok(RecordBatch::try_new(Arc::new(Schema::new([plan::field("value", subquery.result_type())])), vec![value])?)
+    }
+
+    /// The rows of a WITH query, which runs when they are first asked for.
+    pub async fn shared_rows(&self, shared: &Arc<Shared>) -> Result<Arc<HeldRows>> {
+        if let Some(rows) = self.shared.lock().get(shared) {
+            return Ok(Arc::clone(rows));
+        }
+        let rows = self.collect(self.plan(shared.plan.clone(), &[]).await?).await?;
+        // If two threads ran it at once, both take the first result.
+        Ok(Arc::clone(self.shared.lock().entry(Arc::clone(shared)).or_insert_with(|| Arc::new(rows))))
+    }
+}
+
+pub(crate) fn too_many_rows() -> drumlin_types::Error {
+    drumlin_types::error!(CARDINALITY_VIOLATION, "more than one row returned by a subquery used as an expression")
+}
+
+/// Grows the stack as needed under a future that recurses as deep as a plan goes.
+pub(crate) fn with_stack<'f, T: 'f>(mut future: BoxFuture<'f, T>) -> BoxFuture<'f, T> {
+    #[recursive::recursive]
+    fn poll<T>(future: &mut BoxFuture<T>, context: &mut Context) -> Poll<T> {
+        future.poll_unpin(context)
+    }
+    Box::pin(poll_fn(move |context| poll(&mut future, context)))
+}
