@@ -63,7 +63,7 @@ pub struct Overload {
     kind: Kind,
     pub(crate) body: Body,
     result_type: Option<Arc<ResultType>>,
-    keeps_decimals: bool,
+    pub(crate) keeps_decimals: bool,
 }
 
 impl Overload {
@@ -119,7 +119,7 @@ impl Overload {
         self.configure(|function| function.text_query = Some(make))
     }
 
-    /// A `numeric(p, s)` argument stays a `Decimal128`, where it would be cast to the unbounded form.
+    /// A `numeric(p, s)` argument stays a `Decimal128` and an integer becomes one, instead of the unbounded form.
     pub fn keep_decimals(&mut self) -> &mut Self {
         self.keeps_decimals = true;
         self

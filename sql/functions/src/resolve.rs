@@ -109,6 +109,7 @@ impl<'a> Candidate<'a> {
 
         let coerce = |(slot, value): (usize, Typed)| match &signature.parameters[slot].pattern {
             Pattern::Exact(wanted) if is_same(&value.ty, wanted) && overload.keeps(&value.ty, wanted) => Ok(value),
+            Pattern::Exact(Type::Numeric(None)) if overload.keeps_decimals => crate::math::narrowed(value),
             Pattern::Exact(wanted) => cast(value, wanted, CastContext::Assignment),
             Pattern::AnyElement | Pattern::AnyNonArray => cast(value, &element, CastContext::Assignment),
             Pattern::AnyArray if value.ty.element().as_ref() == Some(&element) => Ok(value),

@@ -25,6 +25,8 @@ use crate::{Call, QueryContext, Typed};
 pub enum Hint {
     /// It does not decrease as its one argument that is not constant grows.
     Monotonic,
+    /// It is `Monotonic` if the connection's time zone never changes its offset.
+    MonotonicInFixedZone,
     /// It counts the characters of its text argument.
     CharLength,
     /// It counts the bytes of its text argument.

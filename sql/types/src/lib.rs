@@ -27,6 +27,8 @@ mod names;
 pub mod numeric;
 mod sql_state;
 mod table;
+#[cfg(test)]
+mod tests;
 mod zero;
 
 pub use cast::{cast, cast_is_free, cast_is_stable};

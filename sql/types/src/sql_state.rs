@@ -41,6 +41,13 @@ impl SqlState {
     pub const INVALID_PARAMETER_VALUE: Self = Self("22023");
     pub const INVALID_ESCAPE_SEQUENCE: Self = Self("22025");
     pub const ARRAY_SUBSCRIPT_ERROR: Self = Self("2202E");
+    pub const INVALID_SQL_JSON_SUBSCRIPT: Self = Self("22033");
+    pub const NON_NUMERIC_SQL_JSON_ITEM: Self = Self("22036");
+    pub const SINGLETON_SQL_JSON_ITEM_REQUIRED: Self = Self("22038");
+    pub const SQL_JSON_ARRAY_NOT_FOUND: Self = Self("22039");
+    pub const SQL_JSON_MEMBER_NOT_FOUND: Self = Self("2203A");
+    pub const SQL_JSON_NUMBER_NOT_FOUND: Self = Self("2203B");
+    pub const SQL_JSON_OBJECT_NOT_FOUND: Self = Self("2203C");
     pub const INVALID_TEXT_REPRESENTATION: Self = Self("22P02");
     pub const INVALID_BINARY_REPRESENTATION: Self = Self("22P03");
     pub const BAD_COPY_FILE_FORMAT: Self = Self("22P04");

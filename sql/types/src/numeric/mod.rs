@@ -134,7 +134,7 @@ impl Numeric {
     }
 
     /// The `n` for which `10^(n-1) <= |self| < 10^n`.
-    fn exponent(&self) -> i32 {
+    pub fn exponent(&self) -> i32 {
         self.units.with_digits(|digits| digits.len() as i32) - self.scale
     }
 
@@ -260,13 +260,15 @@ impl Numeric {
         }
     }
 
-    pub fn floor(&self) -> Self {
-        let whole = self.trunc(0);
-        if whole > *self { Self::finite(whole.units.add(&Units::Small(-1)), 0) } else { whole }
+    pub fn floor(&self, scale: i32) -> Self {
+        self.rescale(scale, |units, divisor| {
+            let quotient = units.div_trunc(divisor);
+            if units.rem(divisor).signum() < 0 { quotient.add(&Units::Small(-1)) } else { quotient }
+        })
     }
 
-    pub fn ceil(&self) -> Self {
-        self.neg().floor().neg()
+    pub fn ceil(&self, scale: i32) -> Self {
+        self.neg().floor(scale).neg()
     }
 
     /// The same value without zeros at the end of its fraction.

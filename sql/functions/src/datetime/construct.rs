@@ -1,0 +1,219 @@
+//! The current time, times made from parts, and `AT TIME ZONE`.
+
+use arrow::array::ArrayRef;
+use drumlin_types::datetime::{
+    Civil, DAY, HOUR, Interval, MINUTE, SECOND, TimeTz, checked_date, checked_timestamp, clock_now, date_of, is_finite,
+    is_finite_date, midnight,
+};
+use drumlin_types::{Result, Type, Zone, bail, error};
+
+use super::NamedClock;
+use crate::row::check_list_items;
+use crate::{Call, Registry, Typed, operator, scalar, unpack};
+
+pub(super) fn register(r: &mut Registry) {
+    register_clocks(r);
+    register_makers(r);
+    register_zones(r);
+    r.function("isfinite(date) -> bool", |c| c.map1(is_finite_date));
+    r.function("isfinite(interval) -> bool", |c| c.map1(|_: Interval| true));
+    for ty in ["timestamp", "timestamptz"] {
+        r.function(&format!("isfinite({ty}) -> bool"), |c| c.map1(is_finite));
+    }
+    r.function("generate_series(timestamp, timestamp, interval) -> setof timestamp", |c| series(c, Zone::UTC));
+    r.function("generate_series(timestamptz, timestamptz, interval) -> setof timestamptz", |c| {
+        series(c, c.format().zone)
+    })
+    .stable();
+    r.rewrite("date(any) -> date", |mut args| args.remove(0).cast_to(&Type::Date));
+    r.rewrite("overlaps(any, any, any, any) -> bool", overlaps);
+}
+
+fn series(c: &Call, zone: Zone) -> Result<ArrayRef> {
+    let mut clock = zone.clock();
+    c.map3(|mut next: i64, stop: i64, step: Interval| -> Result<Vec<i64>> {
+        if step.span() == 0 {
+            bail!(INVALID_PARAMETER_VALUE, "step size cannot equal zero");
+        }
+        // An estimate, so that an endless series fails before it fills the memory.
+        let estimate = (i128::from(stop) - i128::from(next)) / step.span();
+        let mut times = Vec::with_capacity(check_list_items(estimate.max(0).try_into().unwrap_or(usize::MAX))?);
+        while if step.span() > 0 { next <= stop } else { next >= stop } {
+            times.push(next);
+            check_list_items(times.len())?;
+            next = step.add_to(next, &mut clock)?;
+        }
+        Ok(times)
+    })
+}
+
+fn register_clocks(r: &mut Registry) {
+    r.function("now transaction_timestamp current_timestamp() -> timestamptz", |c| {
+        c.map_rows(|_| c.context().transaction_time)
+    })
+    .stable();
+    r.function("statement_timestamp() -> timestamptz", |c| c.map_rows(|_| c.context().statement_time)).stable();
+    r.function("clock_timestamp() -> timestamptz", |c| c.map_rows(|_| clock_now())).volatile();
+    r.function("current_date() -> date", |c| {
+        c.map_rows(|_| date_of(c.format().zone.to_local(c.context().transaction_time)))
+    })
+    .stable();
+    r.rewrite("timeofday() -> text", |_| {
+        scalar("to_char", [scalar("clock_timestamp", [])?, Typed::text("Dy Mon DD HH24:MI:SS.US YYYY TZ")])
+    });
+    let variants = [
+        ("current_timestamp", "timestamptz"),
+        ("localtimestamp", "timestamp"),
+        ("current_time", "timetz"),
+        ("localtime", "time"),
+    ];
+    for (name, ty) in variants {
+        let now = move |args: Vec<Typed>| {
+            let digits = args.first().map(|digits| {
+                digits.constant_integer().ok_or_else(|| error!(SYNTAX_ERROR, "a precision must be a constant"))
+            });
+            scalar("now", [])?.cast_to(&Type::from_postgres(ty, digits.transpose()?.as_slice())?)
+        };
+        r.rewrite(&format!("{name}(int4) -> {ty}"), now);
+        if ty != "timestamptz" {
+            r.rewrite(&format!("{name}() -> {ty}"), now);
+        }
+    }
+}
+
+fn register_makers(r: &mut Registry) {
+    const PARTS: &str = "year int4, month int4, mday int4, hour int4, min int4, sec float8";
+    r.function("make_date(year int4, month int4, day int4) -> date", |c| c.map3(make_date));
+    r.function("make_time(hour int4, min int4, sec float8) -> time", |c| c.map3(make_time));
+    r.function(&format!("make_timestamp({PARTS}) -> timestamp"), make_timestamp);
+    r.rewrite(&format!("make_timestamptz({PARTS}) -> timestamptz"), |args| {
+        scalar("make_timestamp", args)?.cast_to(&Type::TIMESTAMPTZ)
+    });
+    r.rewrite(&format!("make_timestamptz({PARTS}, timezone text) -> timestamptz"), |mut args| {
+        let zone = args.remove(6);
+        // Here, unlike in AT TIME ZONE, a bare offset counts eastward.
+        let is_offset = zone.constant_text().is_some_and(|name| name.starts_with(['+', '-']));
+        let zone = if is_offset { bare_offset(zone)? } else { zone };
+        scalar("timezone", [zone, scalar("make_timestamp", args)?])
+    });
+    r.function(
+        "make_interval(years int4 = 0, months int4 = 0, weeks int4 = 0, days int4 = 0, hours int4 = 0, mins int4 = 0, secs float8 = 0) -> interval",
+        |c| {
+            let parts = (0..6).map(|index| c.column::<i32>(index)).collect::<Result<Vec<_>>>()?;
+            let seconds = c.column::<f64>(6)?;
+            c.map_rows(|row| {
+                let part = |index: usize, unit: i64| i128::from(parts[index].get(row)) * i128::from(unit);
+                let whole = Interval::new(part(0, 12) + part(1, 1), part(2, 7) + part(3, 1), part(4, HOUR) + part(5, MINUTE))?;
+                whole.add(Interval::from_micros(SECOND).mul(seconds.get(row))?)
+            })
+        },
+    );
+    r.function("to_timestamp(float8) -> timestamptz", |c| {
+        c.map1(|seconds: f64| match (seconds * SECOND as f64).round_ties_even() {
+            infinite if seconds.is_infinite() => Ok(infinite as i64),
+            micros => checked_timestamp((!micros.is_nan()).then_some(micros as i64)),
+        })
+    });
+}
+
+/// `+2` or `-05:30` as an interval.
+fn bare_offset(zone: Typed) -> Result<Typed> {
+    let text = zone.constant_text().unwrap_or_default();
+    Typed::unknown(if text.contains(':') { text.to_owned() } else { format!("{text} hours") }).cast_to(&Type::Interval)
+}
+
+fn make_date(year: i32, month: i32, day: i32) -> Result<i32> {
+    match Civil::new(year + i32::from(year < 0), month.into(), day.into()) {
+        Some(date) if year != 0 => checked_date(date.days()),
+        _ => bail!(DATETIME_FIELD_OVERFLOW, "date field value out of range: {year}-{month:02}-{day:02}"),
+    }
+}
+
+fn make_time(hour: i32, minute: i32, seconds: f64) -> Result<i64> {
+    let is_valid = (0..=24).contains(&hour) && (0..60).contains(&minute) && (0.0..=60.0).contains(&seconds);
+    let time = is_valid.then(|| {
+        i64::from(hour) * HOUR + i64::from(minute) * MINUTE + (seconds * SECOND as f64).round_ties_even() as i64
+    });
+    time.filter(|time| *time <= DAY).ok_or_else(|| {
+        error!(DATETIME_FIELD_OVERFLOW, "time field value out of range: {hour}:{minute:02}:{seconds:02}")
+    })
+}
+
+fn make_timestamp(c: &Call) -> Result<ArrayRef> {
+    let parts = (0..5).map(|index| c.column::<i32>(index)).collect::<Result<Vec<_>>>()?;
+    let seconds = c.column::<f64>(5)?;
+    c.map_rows(|row| {
+        let part = |index: usize| parts[index].get(row);
+        checked_timestamp(midnight(make_date(part(0), part(1), part(2))?)?.checked_add(make_time(
+            part(3),
+            part(4),
+            seconds.get(row),
+        )?))
+    })
+}
+
+fn register_zones(r: &mut Registry) {
+    r.function("timezone(text, timestamptz) -> timestamp", |c| {
+        let mut clock = NamedClock::default();
+        c.map2(|zone: &str, instant: i64| clock.get(zone).map(|clock| clock.to_local(instant)))
+    });
+    r.function("timezone(text, timestamp) -> timestamptz", |c| {
+        let mut clock = NamedClock::default();
+        c.map2(|zone: &str, local: i64| clock.get(zone).map(|clock| clock.to_instant(local)))
+    });
+    r.function("timezone(text, timetz) -> timetz", |c| {
+        c.map2(|zone: &str, time: i64| {
+            Zone::parse(zone).map(|zone| move_time(time, zone.offset_at(c.context().transaction_time)))
+        })
+    })
+    .stable();
+    r.function("timezone(interval, timestamptz) -> timestamp", |c| {
+        c.map2(|offset: Interval, instant: i64| offset_zone(offset).map(|zone| zone.to_local(instant)))
+    });
+    r.function("timezone(interval, timestamp) -> timestamptz", |c| {
+        c.map2(|offset: Interval, local: i64| offset_zone(offset).map(|zone| zone.to_instant(local)))
+    });
+    r.function("timezone(interval, timetz) -> timetz", |c| {
+        c.map2(|offset: Interval, time: i64| offset_zone(offset).map(|zone| move_time(time, zone.offset_at(0))))
+    });
+    r.rewrite("timezone(timestamptz) -> timestamp", |mut args| args.remove(0).cast_to(&Type::TIMESTAMP));
+    r.rewrite("timezone(timestamp) -> timestamptz", |mut args| args.remove(0).cast_to(&Type::TIMESTAMPTZ));
+    r.function("timezone() -> text", |c| c.map_rows(|_| c.format().zone.to_string())).stable();
+}
+
+fn offset_zone(offset: Interval) -> Result<Zone> {
+    if offset.months != 0 || offset.days != 0 || offset.micros.abs() > 7 * DAY {
+        bail!(INVALID_PARAMETER_VALUE, "an interval time zone must not include months or days");
+    }
+    Ok(Zone::fixed((offset.micros / SECOND) as i32))
+}
+
+fn move_time(packed: i64, offset: i32) -> i64 {
+    let time = TimeTz::unpack(packed);
+    TimeTz { micros: (time.micros + i64::from(offset - time.offset) * SECOND).rem_euclid(DAY), offset }.pack()
+}
+
+/// Periods include their start and not their end, unless the two are equal.
+fn overlaps(args: Vec<Typed>) -> Result<Typed> {
+    let [first_start, first_end, second_start, second_end] = unpack(args)?;
+    let period = |start: Typed, end: Typed| -> Result<[Typed; 3]> {
+        let end = if end.ty == Type::Interval { operator("+", [start.clone(), end])? } else { end };
+        let bounds = [start, end];
+        // With one bound missing, the other is the start and the end is unknown.
+        let is_whole = operator("=", bounds.clone())?.expr.is_not_null();
+        let last = scalar("greatest", bounds.clone())?.only_if(is_whole);
+        let first = scalar("least", bounds)?;
+        Ok([first.clone(), last.clone(), first.only_if(last.expr.is_not_null())])
+    };
+    let ([first, first_end, first_if_whole], [second, second_end, second_if_whole]) =
+        (period(first_start, first_end)?, period(second_start, second_end)?);
+    let begins_within = |start: &Typed, other: &Typed, other_end: Typed| -> Result<_> {
+        Ok(operator(">", [start.clone(), other.clone()])?.expr.and(operator("<", [start.clone(), other_end])?.expr))
+    };
+    let begin_together = operator("=", [first.clone(), second.clone()])?
+        .expr
+        .and(operator("=", [first_if_whole, second_if_whole])?.expr);
+    let test =
+        begins_within(&first, &second, second_end)?.or(begins_within(&second, &first, first_end)?).or(begin_together);
+    Ok(Typed::new(test, Type::Bool))
+}

@@ -1,0 +1,117 @@
+//! Dates, times and intervals.
+//!
+//! A kernel takes its zone from the type of its argument: see [`zone_of`]. PostgreSQL's functions use the connection's
+//! zone, and ClickHouse's the one that the column was declared with, so each relabels its argument before the call.
+
+mod arithmetic;
+mod bucket;
+mod clickhouse;
+mod construct;
+mod extract;
+mod from_char;
+mod strftime;
+mod template;
+mod to_char;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::{DataType, IntervalMonthDayNano};
+use datafusion::common::ScalarValue;
+use drumlin_types::datetime::{Interval, ZoneClock};
+use drumlin_types::{Result, Type, Zone};
+
+use crate::{Call, Function, Hint, Input, Output, Registry, Typed};
+
+pub(crate) fn register(r: &mut Registry) {
+    arithmetic::register(r);
+    bucket::register(r);
+    clickhouse::register(r);
+    construct::register(r);
+    extract::register(r);
+    from_char::register(r);
+    strftime::register(r);
+    to_char::register(r);
+}
+
+/// The zone in which values of a type are read, unless that is the connection's.
+fn known_zone(ty: &Type) -> Option<Zone> {
+    if ty.base() == Type::TIMESTAMPTZ { ty.zone() } else { Some(Zone::UTC) }
+}
+
+fn zone_of(c: &Call, argument: usize) -> Zone {
+    known_zone(c.arg_type(argument)).unwrap_or(c.format().zone)
+}
+
+/// Forgets a declared zone, which PostgreSQL's functions do not use.
+fn in_connection_zone(value: Typed) -> Typed {
+    let ty = value.ty.base();
+    value.relabel(ty)
+}
+
+/// Makes a function stable if it needs the connection's zone for an argument of this type.
+fn zoned(function: Function, ty: &Type) -> Function {
+    if known_zone(ty).is_some() { function } else { function.stable() }
+}
+
+/// Like [`zoned`], for a function that does not decrease as local time passes. Where clocks are set back, it may.
+fn zoned_monotonic(function: Function, ty: &Type) -> Function {
+    match known_zone(ty) {
+        Some(zone) if zone.fixed_offset().is_some() => function.monotonic(),
+        Some(_) => function,
+        None => function.stable().hint(Hint::MonotonicInFixedZone),
+    }
+}
+
+/// Looks up the zones named in a column, which is seldom more than one.
+#[derive(Default)]
+struct NamedClock<'a>(Option<(&'a str, ZoneClock)>);
+
+impl<'a> NamedClock<'a> {
+    fn get(&mut self, name: &'a str) -> Result<&mut ZoneClock> {
+        let clock = match self.0.take() {
+            Some((known, clock)) if known == name => clock,
+            _ => Zone::parse(name)?.clock(),
+        };
+        Ok(&mut self.0.insert((name, clock)).1)
+    }
+}
+
+fn constant_interval(value: &Typed) -> Option<Interval> {
+    match value.constant()? {
+        ScalarValue::IntervalMonthDayNano(interval) => interval.map(Interval::from_arrow),
+        _ => None,
+    }
+}
+
+impl<'a> Input<'a> for Interval {
+    type Values = &'a [IntervalMonthDayNano];
+
+    fn values(array: &'a dyn Array) -> Option<Self::Values> {
+        <IntervalMonthDayNano as Input>::values(array)
+    }
+
+    #[inline]
+    fn get(values: Self::Values, row: usize) -> Self {
+        Interval::from_arrow(values[row])
+    }
+}
+
+impl Output for Interval {
+    type Builder = <IntervalMonthDayNano as Output>::Builder;
+
+    fn builder(rows: usize) -> Self::Builder {
+        IntervalMonthDayNano::builder(rows)
+    }
+
+    #[inline]
+    fn append_to(self, builder: &mut Self::Builder) -> Result<()> {
+        self.to_arrow()?.append_to(builder)
+    }
+
+    fn push_null(builder: &mut Self::Builder) {
+        IntervalMonthDayNano::push_null(builder);
+    }
+
+    fn finish(builder: Self::Builder, data_type: &DataType) -> Result<ArrayRef> {
+        IntervalMonthDayNano::finish(builder, data_type)
+    }
+}

@@ -1,0 +1,329 @@
+//! Evaluation of SQL/JSON paths.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use arrow::array::ArrayRef;
+use drumlin_types::json::{Json, JsonKind, JsonPath, PathExpr, PathStep, write_list, write_string};
+use drumlin_types::numeric::Numeric;
+use drumlin_types::{Result, bail, error, parse_bool};
+use recursive::recursive;
+use regex::RegexBuilder;
+
+use super::edit::copy;
+use crate::{Call, Output, Registry};
+
+const PREDICATES: [&str; 10] = ["||", "&&", "==", "!=", "<>", "<=", ">=", "<", ">", "starts with"];
+
+/// A part of the document or a computed value, as `jsonb` text.
+type Item<'a> = Cow<'a, str>;
+
+pub(super) fn register(r: &mut Registry) {
+    const PARAMETERS: &str = "target jsonb, path jsonpath, vars jsonb = {}, silent bool = false";
+    r.function(&format!("jsonb_path_query({PARAMETERS}) -> setof jsonb"), |c| {
+        query(c, |items| Ok(items.unwrap_or_default()))
+    });
+    r.function(&format!("jsonb_path_query_first({PARAMETERS}) -> jsonb"), |c| {
+        query(c, |items| Ok(items.into_iter().flatten().next()))
+    });
+    r.function(&format!("jsonb_path_query_array({PARAMETERS}) -> jsonb"), |c| {
+        query(c, |items| {
+            let mut array = String::new();
+            write_list(['[', ']'], items.iter().flatten(), &mut array, |item, out| copy(Json::trusted(item), out))
+                .map(|()| array)
+        })
+    });
+    for signature in [&format!("jsonb_path_exists({PARAMETERS})"), "@?(jsonb, jsonpath)"] {
+        r.function(&format!("{signature} -> bool"), |c| query(c, |items| Ok(items.map(|items| !items.is_empty()))));
+    }
+    for signature in [&format!("jsonb_path_match({PARAMETERS})"), "@@(jsonb, jsonpath)"] {
+        r.function(&format!("{signature} -> bool"), |c| {
+            query(c, |items| match items.as_deref() {
+                Some([only]) if matches!(only.as_str(), "true" | "false" | "null") => Ok(only.parse::<bool>().ok()),
+                Some(_) if c.arity() > 2 && c.constant(3)? != Some(true) => {
+                    bail!(SINGLETON_SQL_JSON_ITEM_REQUIRED, "single boolean result is expected")
+                }
+                _ => Ok(None),
+            })
+        });
+    }
+}
+
+/// `finish` gets no items after an error that is silenced, as all of the operators' are.
+fn query<R: Output>(c: &Call, finish: impl Fn(Option<Vec<String>>) -> Result<R>) -> Result<ArrayRef> {
+    let (documents, paths) = (c.column::<Json>(0)?, c.column::<&str>(1)?);
+    let (variables, silent) = (c.optional_column::<Json>(2)?, c.optional_column::<bool>(3)?);
+    c.map_rows(|row| {
+        let path = c.cached(paths.get(row), || JsonPath::parse(paths.get(row)))?;
+        let (root, variables) = (documents.get(row), variables.as_ref().map_or(Json::NULL, |column| column.get(row)));
+        let scope = Scope { root, variables, current: root.text(), last: None, is_strict: path.is_strict };
+        match scope.evaluate(&path.expr) {
+            Ok(items) => finish(Some(items.into_iter().map(Cow::into_owned).collect())),
+            Err(error) if is_data_error(&error) && silent.as_ref().is_none_or(|column| column.get(row)) => finish(None),
+            Err(error) => Err(error),
+        }
+    })
+}
+
+fn is_data_error(error: &drumlin_types::Error) -> bool {
+    error.state.code().starts_with("22")
+}
+
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    root: Json<'a>,
+    variables: Json<'a>,
+    current: &'a str,
+    /// The last index of the array being subscripted.
+    last: Option<i64>,
+    is_strict: bool,
+}
+
+fn string_item(text: &str) -> Item<'static> {
+    let mut item = String::new();
+    write_string(text, &mut item);
+    item.into()
+}
+
+fn number_item(number: impl ToString) -> Item<'static> {
+    number.to_string().into()
+}
+
+#[recursive]
+fn descend<'a>(json: Json<'a>, found: &mut Vec<Item<'a>>) {
+    found.push(json.text().into());
+    json.members().map(|(_, value)| value).chain(json.elements()).for_each(|part| descend(part, found));
+}
+
+impl<'a> Scope<'a> {
+    #[recursive]
+    fn evaluate(self, expr: &'a PathExpr) -> Result<Vec<Item<'a>>> {
+        Ok(vec![match expr {
+            PathExpr::Root => self.root.text().into(),
+            PathExpr::Current => self.current.into(),
+            PathExpr::Literal(text) => text.into(),
+            PathExpr::Last => {
+                number_item(self.last.ok_or_else(|| error!(SYNTAX_ERROR, "LAST is allowed only in array subscripts"))?)
+            }
+            PathExpr::Variable(name) => self
+                .variables
+                .get(name)
+                .ok_or_else(|| error!(UNDEFINED_OBJECT, "could not find jsonpath variable \"{name}\""))?
+                .text()
+                .into(),
+            PathExpr::Step(source, step) => {
+                // What `.**` finds is of every shape, so a step that does not fit it is no error.
+                let is_lenient = !self.is_strict || matches!(**source, PathExpr::Step(_, PathStep::Descendants));
+                let mut found = Vec::new();
+                for item in self.evaluate(source)? {
+                    match item {
+                        Cow::Borrowed(text) => found.extend(self.step(Json::trusted(text), step, is_lenient)?),
+                        Cow::Owned(text) => {
+                            found.extend(
+                                self.step(Json::trusted(&text), step, is_lenient)?
+                                    .into_iter()
+                                    .map(|item| Cow::Owned(item.into_owned())),
+                            );
+                        }
+                    }
+                }
+                return Ok(found);
+            }
+            PathExpr::Unary(sign @ ("+" | "-"), operand) => {
+                let signed = |item: &Item| match Json::trusted(item).as_number() {
+                    Some(number) => Ok(number_item(if *sign == "-" { number.neg() } else { number })),
+                    None => bail!(
+                        SQL_JSON_NUMBER_NOT_FOUND,
+                        "operand of unary jsonpath operator {sign} is not a numeric value"
+                    ),
+                };
+                return self.unwrapped(operand)?.iter().map(signed).collect();
+            }
+            PathExpr::Binary(operator, left, right) if !PREDICATES.contains(operator) => {
+                let (left, right) = (self.number(left)?, self.number(right)?);
+                number_item(match *operator {
+                    "+" => left.add(&right),
+                    "-" => left.sub(&right),
+                    "*" => left.mul(&right),
+                    "/" => left.div(&right),
+                    _ => left.rem(&right),
+                }?)
+            }
+            _ => self.test(expr)?.map_or("null", |is_true| if is_true { "true" } else { "false" }).into(),
+        }])
+    }
+
+    /// In lax mode, arrays give way to their elements.
+    fn unwrapped(self, expr: &'a PathExpr) -> Result<Vec<Item<'a>>> {
+        let unwrap = |item: Item<'a>| match Json::trusted(&item) {
+            array if array.kind() == JsonKind::Array && !self.is_strict => {
+                array.elements().map(|element| element.text().to_owned().into()).collect()
+            }
+            _ => vec![item],
+        };
+        Ok(self.evaluate(expr)?.into_iter().flat_map(unwrap).collect())
+    }
+
+    fn number(self, expr: &'a PathExpr) -> Result<Numeric> {
+        let number = if let [only] = &self.unwrapped(expr)?[..] { Json::trusted(only).as_number() } else { None };
+        number.ok_or_else(|| {
+            error!(SINGLETON_SQL_JSON_ITEM_REQUIRED, "operand of jsonpath operator is not a single numeric value")
+        })
+    }
+
+    fn step(self, json: Json<'a>, step: &'a PathStep, is_lenient: bool) -> Result<Vec<Item<'a>>> {
+        let takes_arrays = matches!(
+            step,
+            PathStep::Descendants | PathStep::AnyElement | PathStep::Elements(_) | PathStep::Method("type" | "size")
+        );
+        let targets = if json.kind() == JsonKind::Array && !self.is_strict && !takes_arrays {
+            json.elements().collect()
+        } else {
+            vec![json]
+        };
+        let mut found = Vec::new();
+        for json in targets {
+            let elements =
+                || json.elements().chain((json.kind() != JsonKind::Array && !self.is_strict).then_some(json));
+            match step {
+                PathStep::Member(key) => match json.get(key) {
+                    None if !is_lenient => {
+                        bail!(SQL_JSON_MEMBER_NOT_FOUND, "JSON object does not contain key \"{key}\"")
+                    }
+                    value => found.extend(value.map(|value| value.text().into())),
+                },
+                PathStep::AnyMember if !is_lenient && json.kind() != JsonKind::Object => {
+                    bail!(
+                        SQL_JSON_OBJECT_NOT_FOUND,
+                        "jsonpath wildcard member accessor can only be applied to an object"
+                    )
+                }
+                PathStep::AnyElement | PathStep::Elements(_) | PathStep::Method("size")
+                    if !is_lenient && json.kind() != JsonKind::Array =>
+                {
+                    bail!(SQL_JSON_ARRAY_NOT_FOUND, "jsonpath array accessor can only be applied to an array")
+                }
+                PathStep::AnyMember => found.extend(json.members().map(|(_, value)| value.text().into())),
+                PathStep::AnyElement => found.extend(elements().map(|element| element.text().into())),
+                PathStep::Descendants => descend(json, &mut found),
+                PathStep::Elements(ranges) => {
+                    let last = elements().count() as i64 - 1;
+                    let index = |expr: &'a PathExpr| {
+                        let index = Scope { last: Some(last), ..self }
+                            .number(expr)
+                            .ok()
+                            .and_then(|index| index.trunc(0).to_decimal(0));
+                        index.ok_or_else(|| {
+                            error!(INVALID_SQL_JSON_SUBSCRIPT, "jsonpath array subscript is not a single numeric value")
+                        })
+                    };
+                    for (start, end) in ranges {
+                        let range = index(start)?..=index(end.as_ref().unwrap_or(start))?;
+                        if !is_lenient && (range.is_empty() || *range.start() < 0 || *range.end() > last.into()) {
+                            bail!(INVALID_SQL_JSON_SUBSCRIPT, "jsonpath array subscript is out of bounds");
+                        }
+                        found.extend(
+                            elements()
+                                .zip(0..)
+                                .filter(|(_, index)| range.contains(index))
+                                .map(|(element, _)| element.text().into()),
+                        );
+                    }
+                }
+                PathStep::Filter(condition) => {
+                    let is_kept = Scope { current: json.text(), ..self }.test(condition)? == Some(true);
+                    found.extend(is_kept.then(|| json.text().into()));
+                }
+                PathStep::Method("size") => found.push(number_item(elements().count())),
+                PathStep::Method(name) => found.push(method(name, json)?),
+            }
+        }
+        Ok(found)
+    }
+
+    /// A predicate is unknown where evaluating its operands fails.
+    #[recursive]
+    fn test(self, expr: &'a PathExpr) -> Result<Option<bool>> {
+        let outcome = match expr {
+            PathExpr::Unary("!", operand) => return Ok(self.test(operand)?.map(|is_true| !is_true)),
+            PathExpr::Unary("is unknown", operand) => return Ok(Some(self.test(operand)?.is_none())),
+            PathExpr::Binary(operator @ ("&&" | "||"), left, right) => {
+                let (decisive, sides) = (Some(*operator == "||"), [self.test(left)?, self.test(right)?]);
+                return Ok(if sides.contains(&decisive) { decisive } else { sides[0].and(sides[1]) });
+            }
+            PathExpr::Unary("exists", operand) => self.evaluate(operand).map(|items| Some(!items.is_empty())),
+            PathExpr::Binary(operator, left, right) if PREDICATES.contains(operator) => {
+                self.unwrapped(left).and_then(|left| {
+                    let right = self.unwrapped(right)?;
+                    Ok(self.any(left.iter().flat_map(|left| {
+                        right.iter().map(|right| compare(operator, Json::trusted(left), Json::trusted(right)))
+                    })))
+                })
+            }
+            PathExpr::LikeRegex { text, pattern, flags } => {
+                let regex =
+                    RegexBuilder::new(&if flags.contains('q') { regex::escape(pattern) } else { pattern.clone() })
+                        .case_insensitive(flags.contains('i'))
+                        .multi_line(flags.contains('m'))
+                        .dot_matches_new_line(flags.contains('s'))
+                        .build()
+                        .map_err(|cause| error!(INVALID_REGULAR_EXPRESSION, "invalid regular expression: {cause}"))?;
+                self.unwrapped(text).map(|items| {
+                    self.any(items.iter().map(|item| Json::trusted(item).as_string().map(|text| regex.is_match(&text))))
+                })
+            }
+            _ => bail!(SYNTAX_ERROR, "a jsonpath filter must be a predicate"),
+        };
+        outcome.or_else(|error| if is_data_error(&error) { Ok(None) } else { Err(error) })
+    }
+
+    /// Whether any outcome is true. In strict mode, one unknown makes the whole unknown.
+    fn any(self, outcomes: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+        let outcomes: Vec<_> = outcomes.collect();
+        let is_true = outcomes.contains(&Some(true));
+        (!outcomes.contains(&None) || (is_true && !self.is_strict)).then_some(is_true)
+    }
+}
+
+fn compare(operator: &str, left: Json, right: Json) -> Option<bool> {
+    let order = match (left.kind(), right.kind()) {
+        _ if operator == "starts with" => return Some(left.as_string()?.starts_with(&*right.as_string()?)),
+        (JsonKind::Null, JsonKind::Null) => Ordering::Equal,
+        (JsonKind::Null, _) | (_, JsonKind::Null) => return Some(matches!(operator, "!=" | "<>")),
+        (JsonKind::Number, JsonKind::Number) => left.as_number().cmp(&right.as_number()),
+        (JsonKind::String, JsonKind::String) | (JsonKind::Bool, JsonKind::Bool) => left.to_text().cmp(&right.to_text()),
+        _ => return None,
+    };
+    Some(match operator {
+        "==" => order.is_eq(),
+        "<" => order.is_lt(),
+        "<=" => order.is_le(),
+        ">" => order.is_gt(),
+        ">=" => order.is_ge(),
+        _ => order.is_ne(),
+    })
+}
+
+fn method(name: &str, json: Json) -> Result<Item<'static>> {
+    let text = json.to_text().filter(|_| !json.is_container());
+    let parsed = || Numeric::parse(text.as_deref()?).ok().filter(Numeric::is_finite);
+    let item = match name {
+        "type" => Some(string_item(json.kind().name())),
+        "string" => text.as_deref().map(string_item),
+        "boolean" => json
+            .as_number()
+            .map(|number| !number.is_zero())
+            .or_else(|| parse_bool(text.as_deref()?).ok())
+            .map(number_item),
+        "double" if json.kind() == JsonKind::String => {
+            parsed().map(|number| number_item(Numeric::from_f64(number.to_f64())))
+        }
+        "double" | "number" => parsed().map(number_item),
+        "abs" => json.as_number().map(|number| number_item(number.abs())),
+        "floor" => json.as_number().map(|number| number_item(number.floor(0))),
+        _ => json.as_number().map(|number| number_item(number.ceil(0))),
+    };
+    item.ok_or_else(|| {
+        error!(NON_NUMERIC_SQL_JSON_ITEM, "jsonpath item method .{name}() cannot be applied to {}", json.text())
+    })
+}
