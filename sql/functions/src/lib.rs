@@ -26,6 +26,7 @@ mod datetime;
 mod inet;
 mod json;
 mod math;
+mod prepared;
 mod regex;
 mod registry;
 mod resolve;

@@ -77,6 +77,10 @@ impl<'a> Candidate<'a> {
         let accepts = |(index, ty): (usize, &Type)| match self.pattern(index) {
             Pattern::AnyMap => matches!(ty, Type::Map(..)),
             Pattern::AnyTuple => matches!(ty, Type::Record(_)),
+            // This stands for every `DateTime`. It leaves `timestamptz` and untyped operands to PostgreSQL's overloads.
+            Pattern::Exact(Type::DateTime { .. }) => {
+                matches!(ty, Type::DateTime { .. }) && !types.contains(&Type::Unknown)
+            }
             _ if *ty == Type::Unknown => true,
             // A parameter of one of ClickHouse's integer types takes no other, or it would attract PostgreSQL's.
             Pattern::Exact(wanted) if wanted.is_integer() && wanted.base() != *wanted => {
@@ -109,6 +113,7 @@ impl<'a> Candidate<'a> {
 
         let coerce = |(slot, value): (usize, Typed)| match &signature.parameters[slot].pattern {
             Pattern::Exact(wanted) if is_same(&value.ty, wanted) && overload.keeps(&value.ty, wanted) => Ok(value),
+            Pattern::Exact(Type::DateTime { .. }) => Ok(value),
             Pattern::Exact(Type::Numeric(None)) if overload.keeps_decimals => crate::math::narrowed(value),
             Pattern::Exact(wanted) => cast(value, wanted, CastContext::Assignment),
             Pattern::AnyElement | Pattern::AnyNonArray => cast(value, &element, CastContext::Assignment),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::logical::ARRAY_DIMENSIONS_MAX;
-use crate::{Result, TYPES, Type, bail, error};
+use crate::{Error, Result, TYPES, Type, bail, error};
 
 const STRING_LENGTH_MAX: i64 = 10_485_760;
 const NUMERIC_PRECISION_MAX: i64 = 1000;
@@ -18,6 +18,18 @@ const ALIASES: [(&str, &str); 6] = [
     ("char varying", "varchar"),
 ];
 
+/// PostgreSQL's types that we lack.
+const UNSUPPORTED: &str = "bit,bit varying,varbit,money,xml,macaddr,macaddr8,tsvector,tsquery,pg_lsn,point,line,lseg,box,path,\
+    polygon,circle,int4range,int8range,numrange,tsrange,tstzrange,daterange";
+
+fn no_such_type(name: &str) -> Error {
+    if UNSUPPORTED.split(',').any(|known| known == name) {
+        error!(FEATURE_NOT_SUPPORTED, "type {name} is not supported")
+    } else {
+        error!(UNDEFINED_OBJECT, "type \"{name}\" does not exist")
+    }
+}
+
 impl Type {
     /// Looks up a name in lower case. The one-byte type is `"char"`, with its quotes.
     pub fn from_postgres(name: &str, modifiers: &[i64]) -> Result<Type> {
@@ -29,7 +41,7 @@ impl Type {
         else {
             let element = TYPES.iter().find(|info| name.strip_prefix('_') == Some(info.name) && info.array_oid != 0);
             let element = element.and_then(|info| info.ty.clone());
-            return element.map(Type::array).ok_or_else(|| error!(UNDEFINED_OBJECT, "type \"{name}\" does not exist"));
+            return element.map(Type::array).ok_or_else(|| no_such_type(name));
         };
         let digits = |digits: i64| Some(digits.min(6) as u8);
         Ok(match (ty, modifiers) {

@@ -6,7 +6,7 @@ use drumlin_types::datetime::{
 };
 use drumlin_types::{Result, Type, bail};
 
-use super::{NamedClock, constant_interval, zone_of, zoned, zoned_monotonic};
+use super::{constant_interval, named_clocks, zone_of, zoned, zoned_monotonic};
 use crate::{Function, Registry, Typed, operator, scalar, unpack};
 
 pub(super) fn register(r: &mut Registry) {
@@ -61,7 +61,7 @@ pub(super) fn register(r: &mut Registry) {
         r.rewrite(signature, |args| swapped("+", args));
     }
     r.function("date_add(timestamptz, interval, text) -> timestamptz", |c| {
-        let mut clock = NamedClock::default();
+        let mut clock = named_clocks();
         c.map3(|instant: i64, interval: Interval, zone: &str| interval.add_to(instant, clock.get(zone)?))
     });
     r.rewrite("date_subtract(timestamptz, interval) -> timestamptz", |args| negated("date_add", args));

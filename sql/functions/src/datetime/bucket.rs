@@ -10,7 +10,7 @@ use drumlin_types::datetime::{
 use drumlin_types::{Result, Type, Zone, bail};
 
 use super::extract::{Field, unsupported_unit};
-use super::{NamedClock, constant_interval, in_connection_zone, zone_of, zoned, zoned_monotonic};
+use super::{constant_interval, in_connection_zone, named_clocks, zone_of, zoned, zoned_monotonic};
 use crate::{Call, Function, Registry, Typed, unpack};
 
 /// A division of local time into spans.
@@ -143,7 +143,7 @@ pub(super) fn register(r: &mut Registry) {
         if let (Some(unit), Some(zone)) = (c.constant::<&str>(0)?, c.constant::<&str>(2)?) {
             return Bucket::of_unit(unit, c.result_type())?.apply(c, 1, Zone::parse(zone)?);
         }
-        let mut clock = NamedClock::default();
+        let mut clock = named_clocks();
         c.map3(|unit: &str, instant: i64, zone: &str| -> Result<i64> {
             Ok(Bucket::of_unit(unit, c.result_type())?.start_in_zone(instant, clock.get(zone)?))
         })

@@ -96,7 +96,7 @@ fn register_conversions(r: &mut Registry) {
             _ => Ok(to_date("toDate", moment(value, &zone)?, |local| local)),
         }
     });
-    r.rewrite("toDateTime fromUnixTimestamp parseDateTimeBestEffort(any, zone text = null) -> timestamptz", |args| {
+    r.rewrite("toDateTime parseDateTimeBestEffort(any, zone text = null) -> timestamptz", |args| {
         let [value, zone] = unpack(args)?;
         let zone = named_zone(&zone)?.or(value.ty.zone());
         value.cast_to(&Type::DateTime { precision: None, zone })
@@ -153,6 +153,10 @@ fn register_unix_times(r: &mut Registry) {
     declare(r, "toUnixTimestamp64Micro", "int8", move |name, time| since_epoch(name, time, |micros| micros));
     declare(r, "toUnixTimestamp64Nano", "int8", move |name, time| {
         since_epoch(name, time, |micros| micros.saturating_mul(1000))
+    });
+    r.rewrite("fromUnixTimestamp from_unixtime(any) -> timestamptz", |args| scalar("toDateTime", args));
+    r.rewrite("fromUnixTimestamp from_unixtime(any, text, zone text = null) -> text", |args| {
+        scalar("formatDateTime", args)
     });
     for (suffix, digits) in [("Second", 0), ("Milli", 3), ("Micro", 6), ("Nano", 9)] {
         let name = format!("fromUnixTimestamp64{suffix}");
@@ -337,9 +341,34 @@ fn register_parts(r: &mut Registry) {
         });
         Ok(zoned(function, &time.ty).call([time], Type::UInt8))
     });
+    r.rewrite("toWeek week(any, mode int4 = 0, zone text = null) -> int2", |args| {
+        let [value, mode, zone] = unpack(args)?;
+        let (mode, time) = (constant_integer(&mode, "mode")?, moment(value, &zone)?);
+        if !(0..8).contains(&mode) {
+            bail!(FEATURE_NOT_SUPPORTED, "week mode {mode} is not supported");
+        }
+        let function = on_local(&format!("toWeek_{mode}"), move |local| week_number(date_of(local), mode) as i16);
+        Ok(zoned(function, &time.ty).call([time], Type::UInt8))
+    });
     declare(r, "timeZoneOf", "text", |_, time| {
         time.ty.zone().map_or_else(|| scalar("timezone", []), |zone| Ok(Typed::text(zone)))
     });
+}
+
+/// MySQL's week modes. The lowest bit begins weeks on Monday, and the next gives the days before week 1 to a neighbouring
+/// year instead of week 0. The third swaps the rule for week 1: the first with four days, or the first whole one.
+fn week_number(days: i32, mode: i64) -> i64 {
+    let days_outside = if (mode & 1 == 1) != (mode & 4 == 4) { 3 } else { 0 };
+    let first_week = |year: i32| {
+        let latest = Civil::new_year(year).days() + 6 - days_outside;
+        latest - weekday(latest - (mode & 1))
+    };
+    let (year, days) = (Civil::from_days(days).year, i64::from(days));
+    let start = match mode & 2 {
+        0 => None,
+        _ => [year + 1, year, year - 1].into_iter().map(first_week).find(|start| *start <= days),
+    };
+    (days - start.unwrap_or_else(|| first_week(year))).div_euclid(7) + 1
 }
 
 /// The year, and then two digits for each further field.
@@ -359,6 +388,11 @@ fn register_arithmetic(r: &mut Registry) {
             });
         }
     }
+    r.rewrite("+(DateTime, int8) -> timestamptz", |args| scalar("addSeconds", args));
+    r.rewrite("+(int8, DateTime) -> timestamptz", |args| {
+        unpack(args).and_then(|[seconds, time]| scalar("addSeconds", [time, seconds]))
+    });
+    r.rewrite("-(DateTime, int8) -> timestamptz", |args| scalar("subtractSeconds", args));
     for (names, sign) in [("dateAdd", 1), ("dateSub", -1)] {
         r.rewrite(&format!("{names}(text, any, any) -> any"), move |args| {
             let [unit, count, value] = unpack(args)?;
@@ -400,6 +434,9 @@ fn so_many(unit: &str, count: Typed, sign: i64) -> Result<Typed> {
 /// Whole days added to a date give a date.
 fn add_units(value: Typed, unit: &str, count: Typed, sign: i64) -> Result<Typed> {
     let keeps_date = value.ty == Type::Date && one_of(unit)?.micros == 0;
-    let sum = add_interval(moment(value, &Typed::null())?, so_many(unit, count, sign)?);
-    if keeps_date { sum.cast_to(&Type::Date) } else { Ok(sum) }
+    let is_whole = one_of(unit)?.micros % SECOND == 0;
+    let time = moment(value, &Typed::null())?;
+    let ty = if keeps_date { Type::Date } else { time.ty.clone() };
+    let sum = add_interval(time, so_many(unit, count, sign)?);
+    if is_whole { sum.cast_to(&ty) } else { Ok(sum) }
 }

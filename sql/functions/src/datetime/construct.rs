@@ -7,7 +7,7 @@ use drumlin_types::datetime::{
 };
 use drumlin_types::{Result, Type, Zone, bail, error};
 
-use super::NamedClock;
+use super::named_clocks;
 use crate::row::check_list_items;
 use crate::{Call, Registry, Typed, operator, scalar, unpack};
 
@@ -154,11 +154,11 @@ fn make_timestamp(c: &Call) -> Result<ArrayRef> {
 
 fn register_zones(r: &mut Registry) {
     r.function("timezone(text, timestamptz) -> timestamp", |c| {
-        let mut clock = NamedClock::default();
+        let mut clock = named_clocks();
         c.map2(|zone: &str, instant: i64| clock.get(zone).map(|clock| clock.to_local(instant)))
     });
     r.function("timezone(text, timestamp) -> timestamptz", |c| {
-        let mut clock = NamedClock::default();
+        let mut clock = named_clocks();
         c.map2(|zone: &str, local: i64| clock.get(zone).map(|clock| clock.to_instant(local)))
     });
     r.function("timezone(text, timetz) -> timetz", |c| {

@@ -6,16 +6,18 @@ use drumlin_types::datetime::{
 };
 use drumlin_types::{Error, Result, Zone, bail, error};
 
-use super::template::{self, Item, Key, Pattern, ROMAN_MONTHS};
+use super::template::{Item, Key, Pattern, ROMAN_MONTHS, templates};
 use crate::Registry;
 
 pub(super) fn register(r: &mut Registry) {
     r.function("to_date(text, text) -> date", |c| {
-        c.map2(|text: &str, format: &str| Fields::read(text, &template::cached(c, format)?)?.date(text))
+        let mut templates = templates();
+        c.map2(|text: &str, format: &str| Fields::read(text, templates.get(format)?)?.date(text))
     });
     r.function("to_timestamp(text, text) -> timestamptz", |c| {
+        let mut templates = templates();
         c.map2(|text: &str, format: &str| -> Result<i64> {
-            let fields = Fields::read(text, &template::cached(c, format)?)?;
+            let fields = Fields::read(text, templates.get(format)?)?;
             let local = checked_timestamp(midnight(fields.date(text)?)?.checked_add(fields.time(text)?))?;
             Ok(fields.zone().unwrap_or(c.format().zone).to_instant(local))
         })

@@ -19,6 +19,7 @@ use datafusion::common::ScalarValue;
 use drumlin_types::datetime::{Interval, ZoneClock};
 use drumlin_types::{Result, Type, Zone};
 
+use crate::prepared::Prepared;
 use crate::{Call, Function, Hint, Input, Output, Registry, Typed};
 
 pub(crate) fn register(r: &mut Registry) {
@@ -61,18 +62,9 @@ fn zoned_monotonic(function: Function, ty: &Type) -> Function {
     }
 }
 
-/// Looks up the zones named in a column, which is seldom more than one.
-#[derive(Default)]
-struct NamedClock<'a>(Option<(&'a str, ZoneClock)>);
-
-impl<'a> NamedClock<'a> {
-    fn get(&mut self, name: &'a str) -> Result<&mut ZoneClock> {
-        let clock = match self.0.take() {
-            Some((known, clock)) if known == name => clock,
-            _ => Zone::parse(name)?.clock(),
-        };
-        Ok(&mut self.0.insert((name, clock)).1)
-    }
+/// The clocks of the zones that a column names.
+fn named_clocks<'a>() -> Prepared<'a, ZoneClock> {
+    Prepared::by(|name| Zone::parse(name).map(Zone::clock))
 }
 
 fn constant_interval(value: &Typed) -> Option<Interval> {

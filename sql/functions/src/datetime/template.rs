@@ -1,10 +1,6 @@
 //! The templates of `to_char`, `to_date` and `to_timestamp`.
 
-use std::sync::Arc;
-
-use drumlin_types::Result;
-
-use crate::Call;
+use crate::prepared::Prepared;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Key {
@@ -93,9 +89,8 @@ impl Key {
     }
 }
 
-/// The template with this text, parsed once for a call site.
-pub(super) fn cached(c: &Call, text: &str) -> Result<Arc<Vec<Item>>> {
-    c.cached(text, || Ok(parse(text)))
+pub(super) fn templates<'a>() -> Prepared<'a, Vec<Item>> {
+    Prepared::by(|text| Ok(parse(text)))
 }
 
 fn case_of(written: &str) -> Option<Case> {

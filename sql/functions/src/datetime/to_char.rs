@@ -10,7 +10,7 @@ use drumlin_types::datetime::{
 use drumlin_types::{Result, Zone, bail};
 
 use super::extract::Field;
-use super::template::{self, Case, Item, Key, Pattern, ROMAN_MONTHS};
+use super::template::{Case, Item, Key, Pattern, ROMAN_MONTHS, templates};
 use crate::math::ordinal_suffix;
 use crate::{Call, Registry};
 
@@ -18,14 +18,18 @@ pub(super) fn register(r: &mut Registry) {
     r.function("to_char(timestamp, text) -> text", |c| timestamps(c, None));
     r.function("to_char(timestamptz, text) -> text", |c| timestamps(c, Some(c.format().zone))).stable();
     r.function("to_char(interval, text) -> text", |c| {
-        c.map2(|interval: Interval, text: &str| render(c, text, &Subject::Interval(interval)))
+        let mut templates = templates();
+        c.map2(|interval: Interval, text: &str| render(templates.get(text)?, &Subject::Interval(interval)))
     });
 }
 
 fn timestamps(c: &Call, zone: Option<Zone>) -> Result<ArrayRef> {
-    let mut clock = zone.unwrap_or(Zone::UTC).clock();
+    let (mut clock, mut templates) = (zone.unwrap_or(Zone::UTC).clock(), templates());
     c.map2(|time: i64, text: &str| match is_finite(time) {
-        true => render(c, text, &Subject::Moment { local: clock.to_local(time), offset: clock.offset_at(time), zone }),
+        true => render(
+            templates.get(text)?,
+            &Subject::Moment { local: clock.to_local(time), offset: clock.offset_at(time), zone },
+        ),
         false => Ok(None),
     })
 }
@@ -36,9 +40,9 @@ enum Subject {
 }
 
 /// An empty template gives NULL.
-fn render(c: &Call, text: &str, subject: &Subject) -> Result<Option<String>> {
-    let mut out = String::with_capacity(2 * text.len());
-    for item in template::cached(c, text)?.iter() {
+fn render(template: &[Item], subject: &Subject) -> Result<Option<String>> {
+    let mut out = String::with_capacity(4 * template.len());
+    for item in template {
         match item {
             Item::Literal(character) => out.push(*character),
             Item::Pattern(pattern) => match subject.number(pattern.key) {
@@ -47,7 +51,7 @@ fn render(c: &Call, text: &str, subject: &Subject) -> Result<Option<String>> {
             },
         }
     }
-    Ok((!text.is_empty()).then_some(out))
+    Ok((!template.is_empty()).then_some(out))
 }
 
 fn write_number(number: i64, width: usize, pattern: &Pattern, out: &mut String) {

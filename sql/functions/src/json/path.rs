@@ -11,6 +11,7 @@ use recursive::recursive;
 use regex::RegexBuilder;
 
 use super::edit::copy;
+use crate::prepared::Prepared;
 use crate::{Call, Output, Registry};
 
 const PREDICATES: [&str; 10] = ["||", "&&", "==", "!=", "<>", "<=", ">=", "<", ">", "starts with"];
@@ -53,8 +54,9 @@ pub(super) fn register(r: &mut Registry) {
 fn query<R: Output>(c: &Call, finish: impl Fn(Option<Vec<String>>) -> Result<R>) -> Result<ArrayRef> {
     let (documents, paths) = (c.column::<Json>(0)?, c.column::<&str>(1)?);
     let (variables, silent) = (c.optional_column::<Json>(2)?, c.optional_column::<bool>(3)?);
+    let mut parsed = Prepared::by(JsonPath::parse);
     c.map_rows(|row| {
-        let path = c.cached(paths.get(row), || JsonPath::parse(paths.get(row)))?;
+        let path = &*parsed.get(paths.get(row))?;
         let (root, variables) = (documents.get(row), variables.as_ref().map_or(Json::NULL, |column| column.get(row)));
         let scope = Scope { root, variables, current: root.text(), last: None, is_strict: path.is_strict };
         match scope.evaluate(&path.expr) {

@@ -3,13 +3,15 @@
 use drumlin_types::numeric::Numeric;
 use drumlin_types::{Result, Type, bail};
 
+use crate::prepared::Prepared;
 use crate::{Registry, scalar, unpack};
 
 const ROMAN_WIDTH: usize = 15;
 
 pub(super) fn register(r: &mut Registry) {
     r.function("to_char(numeric, text) -> text", |c| {
-        c.map2(|value: Numeric, text: &str| c.cached(text, || Picture::parse(text))?.write(&value))
+        let mut pictures = Prepared::by(Picture::parse);
+        c.map2(|value: Numeric, text: &str| pictures.get(text)?.write(&value))
     })
     .keep_decimals();
     for ty in ["int4", "int8", "float4", "float8"] {
@@ -19,8 +21,9 @@ pub(super) fn register(r: &mut Registry) {
         });
     }
     r.function("to_number(text, text) -> numeric", |c| {
+        let mut pictures = Prepared::by(Picture::parse);
         c.map2(|number: &str, text: &str| -> Result<Option<Numeric>> {
-            (!text.is_empty()).then(|| c.cached(text, || Picture::parse(text))?.read(number)).transpose()
+            (!text.is_empty()).then(|| pictures.get(text)?.read(number)).transpose()
         })
     });
 }
