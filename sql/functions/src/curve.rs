@@ -135,3 +135,23 @@ fn hilbert_decode(position: u64, count: usize, dimension: usize) -> u64 {
     };
     if count == 1 { position } else { (0..32).fold([0, 0], ascend)[dimension].into() }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn decoding_undoes_encoding() {
+        let mut rng = StdRng::seed_from_u64(1);
+        for curve in &CURVES {
+            for count in (1..=curve.dimensions_max).cycle().take(200) {
+                let point: Vec<u64> = (0..count).map(|_| rng.random::<u64>() >> (64 - 64 / count)).collect();
+                let decoded: Vec<u64> =
+                    (0..count).map(|axis| (curve.decode)((curve.encode)(&point), count, axis)).collect();
+                assert_eq!(decoded, point, "{}", curve.name);
+            }
+        }
+    }
+}

@@ -205,7 +205,7 @@ impl Registry {
 
     /// How the function of this name, in any case, is called.
     pub fn kind(&self, name: &str) -> Option<Kind> {
-        self.named(name).next().map(Overload::kind).or_else(|| self.strip_if(name).map(|_| Kind::Aggregate))
+        self.named(name).next().map(Overload::kind).or_else(|| self.split_suffixes(name).map(|_| Kind::Aggregate))
     }
 
     pub(crate) fn resolve(&self, name: &str, kinds: &[Kind], mut arguments: Arguments) -> Result<Resolved<'_>> {

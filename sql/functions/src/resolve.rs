@@ -196,7 +196,8 @@ fn settle_unknowns(candidates: &mut Vec<Candidate>, types: &[Type]) {
     let category = |it: &Candidate, index: usize| it.exact_type(index).map_or(Category::Pseudo, Type::category);
     let is_preferred = |it: &Candidate, index: usize| it.exact_type(index).is_some_and(Type::is_preferred);
     let choose = |index: usize| {
-        let mut categories = candidates.iter().map(|it| category(it, index));
+        let mut categories =
+            candidates.iter().filter(|it| *it.pattern(index) != Pattern::Any).map(|it| category(it, index));
         let string = categories.clone().find(|category| *category == Category::String);
         let chosen = string.or_else(|| categories.all_equal_value().ok())?;
         Some((index, chosen, candidates.iter().any(|it| category(it, index) == chosen && is_preferred(it, index))))

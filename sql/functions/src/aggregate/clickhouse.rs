@@ -6,7 +6,7 @@ use super::ordered_set::{float_percentiles, for_fractions, most_frequent, values
 use super::standard::{by_key, string_agg, sum};
 use super::{Aggregation, SortKey};
 use crate::conditional::{coalesce, or_zero};
-use crate::{Registry, Typed, cast, operator, scalar};
+use crate::{Function, Registry, Typed, cast, operator, scalar};
 
 /// How many values `topK` gives unless it is told.
 const TOP_K_DEFAULT: i64 = 10;
@@ -48,6 +48,10 @@ pub(super) fn register(r: &mut Registry) {
     for variant in ["Exact", "ExactHigh", "Timing"] {
         declare_quantiles(r, variant, "anyelement", exact_quantiles);
     }
+    declare_quantiles(r, "ExactLow", "anyelement", |a, levels| {
+        let rank = |level: f64, count: f64| (level * count - f64::from(level == 0.5) / 2.0).floor().min(count - 1.0);
+        quantiles_at(a, levels, values_at("low_quantiles", rank))
+    });
     for ty in ["date", "timestamp", "timestamptz"] {
         declare_quantiles(r, "", ty, exact_quantiles);
     }
@@ -110,6 +114,9 @@ fn declare_quantiles(r: &mut Registry, variant: &str, ty: &str, build: fn(&Aggre
 }
 
 fn exact_quantiles(a: &Aggregation, levels: Typed) -> Result<Typed> {
-    let function = values_at("exact_quantiles", |level, count| (level * count).floor().min(count - 1.0));
+    quantiles_at(a, levels, values_at("exact_quantiles", |level, count| (level * count).floor().min(count - 1.0)))
+}
+
+fn quantiles_at(a: &Aggregation, levels: Typed, function: Function) -> Result<Typed> {
     for_fractions(function, sorted(a).where_known(&a.args[0]).collect_one(a.arg(0))?, levels, a.arg(0).ty)
 }

@@ -12,6 +12,8 @@ mod reduce;
 mod standard;
 mod state;
 mod statistics;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -62,6 +64,14 @@ pub struct AggregateCall {
     /// The `ORDER BY` inside the call, or that of `WITHIN GROUP`.
     pub order_by: Vec<SortKey>,
     pub within_group: bool,
+}
+
+/// ClickHouse's combinators `If`, `Distinct` and `OrNull`.
+#[derive(Default)]
+pub(crate) struct Suffixes {
+    has_condition: bool,
+    is_distinct: bool,
+    is_null_if_empty: bool,
 }
 
 /// What an overload builds its result from.
@@ -172,6 +182,10 @@ impl Aggregation<'_> {
         or_zero(self.run(reduce::integer_sum::<i32>(), vec![Typed::int4(1).only_if(counted.expr.is_not_null())])?)
     }
 
+    pub fn count_rows(&self) -> Result<Typed> {
+        Aggregation { args: Vec::new(), distinct: false, ..self.clone() }.count()
+    }
+
     /// One of DataFusion's aggregates that ignores order and duplicates, unless this runs over a window.
     fn native(&self, function: Arc<AggregateUDF>) -> Option<Typed> {
         self.window.is_none().then(|| self.call(function, vec![self.arg(0)], false, self.args[0].ty.clone()))
@@ -200,11 +214,22 @@ impl Registry {
         self.declare_aggregate(signature, move |a| finish(a.collect(a.args.clone())?))
     }
 
-    /// The aggregate in a name such as `sumIf`.
-    pub(crate) fn strip_if<'a>(&self, name: &'a str) -> Option<&'a str> {
-        let (stem, suffix) = name.split_at_checked(name.len().checked_sub(2)?)?;
-        let is_aggregate = || self.named(stem).any(|overload| overload.kind() == Kind::Aggregate);
-        (suffix.eq_ignore_ascii_case("if") && is_aggregate()).then_some(stem)
+    /// Splits a name such as `sumIf` into an aggregate and ClickHouse's suffixes.
+    pub(crate) fn split_suffixes<'a>(&self, name: &'a str) -> Option<(&'a str, Suffixes)> {
+        if self.named(name).any(|overload| overload.kind() == Kind::Aggregate) {
+            return Some((name, Suffixes::default()));
+        }
+        let stem_before = |suffix: &str| {
+            let (stem, end) = name.split_at_checked(name.len().checked_sub(suffix.len())?)?;
+            end.eq_ignore_ascii_case(suffix).then(|| self.split_suffixes(stem))?
+        };
+        let with = |suffix: &str, flag: fn(&mut Suffixes) -> &mut bool| {
+            let (stem, mut suffixes) = stem_before(suffix)?;
+            (!std::mem::replace(flag(&mut suffixes), true)).then_some((stem, suffixes))
+        };
+        with("If", |it| &mut it.has_condition)
+            .or_else(|| with("Distinct", |it| &mut it.is_distinct))
+            .or_else(|| with("OrNull", |it| &mut it.is_null_if_empty))
     }
 
     /// Binds a call of an aggregate. The result is a scalar expression over one or more `Expr::AggregateFunction`s.
@@ -219,11 +244,12 @@ impl Registry {
         window: Option<&BoundWindow>,
     ) -> Result<Typed> {
         let AggregateCall { mut args, parameters, distinct, mut filter, mut order_by, within_group } = call;
-        let stem = self.strip_if(name).filter(|_| !args.is_empty());
-        if let Some(condition) = args.pop_if(|_| stem.is_some()) {
+        let (name, suffixes) = self.split_suffixes(name).unwrap_or((name, Suffixes::default()));
+        let distinct = distinct || suffixes.is_distinct;
+        if suffixes.has_condition {
+            let Some(condition) = args.pop() else { bail!(UNDEFINED_FUNCTION, "{name}If needs a condition") };
             filter = Some(and(filter, condition.into_condition()?));
         }
-        let name = stem.unwrap_or(name);
         let kind = if within_group { Kind::OrderedSet } else { Kind::Aggregate };
         if self.kind(name).is_some() && self.named(name).all(|overload| overload.kind() != kind) {
             match self.kind(name) {
@@ -262,7 +288,11 @@ impl Registry {
         }
         let resolved = self.resolve(name, &[kind], Arguments::from(args))?;
         let Body::Aggregate(build) = &resolved.overload.body else { bail!(INTERNAL_ERROR, "{name} is no aggregate") };
-        let result = build(&Aggregation { args: resolved.args, parameters, order_by, distinct, filter, window })?;
-        if stem.is_some() { clickhouse::or_default(name, result) } else { Ok(result) }
+        let aggregation = Aggregation { args: resolved.args, parameters, order_by, distinct, filter, window };
+        let result = build(&aggregation)?;
+        if suffixes.is_null_if_empty {
+            return Ok(result.only_if(aggregation.count_rows()?.into_condition()?));
+        }
+        if suffixes.has_condition { clickhouse::or_default(name, result) } else { Ok(result) }
     }
 }

@@ -35,10 +35,10 @@ pub(super) fn register(r: &mut Registry) {
         plus_one(Aggregation { args: vec![row], ..before(a, false)?.distinct() }.count()?)
     });
     declare("percent_rank(variadic any) -> float8", |a| {
-        ratio(before(a, false)?.count()?, scalar("greatest", [count_rows(a)?, Typed::int8(1)])?)
+        ratio(before(a, false)?.count()?, scalar("greatest", [a.count_rows()?, Typed::int8(1)])?)
     });
     declare("cume_dist(variadic any) -> float8", |a| {
-        ratio(plus_one(before(a, true)?.count()?)?, plus_one(count_rows(a)?)?)
+        ratio(plus_one(before(a, true)?.count()?)?, plus_one(a.count_rows()?)?)
     });
 }
 
@@ -139,10 +139,6 @@ pub(super) fn most_frequent(sorted: Typed, limit: Typed) -> Typed {
         })
     });
     function.call([sorted, limit], ty)
-}
-
-fn count_rows(a: &Aggregation) -> Result<Typed> {
-    Aggregation { args: Vec::new(), ..a.clone() }.count()
 }
 
 fn plus_one(count: Typed) -> Result<Typed> {

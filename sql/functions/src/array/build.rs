@@ -20,6 +20,7 @@ pub(super) const CONSTRUCTOR: &str = "array";
 const DIMENSIONS_MAX: usize = 6;
 
 pub(super) fn register(r: &mut Registry) {
+    r.rewrite("array() -> anyarray", |_| Typed::zero_of(Type::array(Type::Unknown)));
     r.rewrite("array(variadic any) -> anyarray", ragged_array);
     r.rewrite("|| array_cat(anyarray, anyarray) -> anyarray", concatenate);
     r.rewrite("|| array_append arrayPushBack(anyarray, anyelement) -> anyarray", |args| {

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::physical_expr::create_physical_expr;
 use drumlin_types::{Result, Type, bail};
 
-use super::{element_of, flat_items, take_columns};
+use super::{element_of, flat_items, project, take_columns};
 use crate::row::ListShape;
 use crate::{Call, Function, Typed, scalar};
 
@@ -27,8 +27,11 @@ pub struct Lambda {
 }
 
 impl Lambda {
-    /// `arrays` are the function's other arguments, one for each name.
-    pub fn new(names: &[String], arrays: Vec<Typed>) -> Result<Lambda> {
+    /// `arrays` are the function's other arguments: one for each name, or a map for the names of a key and a value.
+    pub fn new(names: &[String], mut arrays: Vec<Typed>) -> Result<Lambda> {
+        if let ([_, _], [map @ Typed { ty: Type::Map(..), .. }]) = (names, &arrays[..]) {
+            arrays = vec![project(map.clone(), 0)?, project(map.clone(), 1)?];
+        }
         if names.len() != arrays.len() || names.is_empty() {
             bail!(UNDEFINED_FUNCTION, "a lambda needs one parameter for each array");
         }
@@ -54,6 +57,13 @@ impl Lambda {
             "arraysort" | "arrayreversesort" => scalar(&format!("{name}By"), [first, self.map(body)?]),
             "arrayexists" | "arrayall" | "arraycount" => scalar(name, [self.map(test(body)?)?]),
             "arrayfilter" => scalar("arrayFilterBy", [first, self.map(test(body)?)?]),
+            "mapexists" | "mapall" => self.call(&format!("array{}", &name[3..]), body),
+            "mapfilter" => {
+                let arrays = self.arrays.clone();
+                let tests = self.map(test(body)?)?;
+                let kept = arrays.into_iter().map(|array| scalar("arrayFilterBy", [array, tests.clone()]));
+                scalar("mapFromArrays", kept.collect::<Result<Vec<_>>>()?)
+            }
             "arrayfirstindex" => scalar("indexOf", [self.map(test(body)?)?, Typed::boolean(true)]),
             "arrayfirst" => scalar("arrayElement", [self.call("arrayFilter", body)?, Typed::int4(1)]),
             "arraylast" => scalar("arrayElement", [self.call("arrayFilter", body)?, Typed::int4(-1)]),

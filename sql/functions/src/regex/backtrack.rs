@@ -1,5 +1,5 @@
 //! A backtracking matcher, for what the `regex` crate does not do: backreferences, lookaround, and choosing the longest or
-//! the shortest match. It never visits a state twice, so only backreferences can make it slow, and its steps are bounded.
+//! the shortest match. It remembers the states that it has tried, and its steps are bounded.
 
 use std::hash::BuildHasher;
 
@@ -28,6 +28,10 @@ enum Instruction {
         is_negated: bool,
         next: usize,
     },
+    /// Like `Look`, but goes on from the end of each match of the body, the longest first.
+    Longest {
+        next: usize,
+    },
     Match,
 }
 
@@ -37,6 +41,8 @@ enum Goal {
     Longest,
     Shortest,
     Any,
+    /// One for each end.
+    All,
     EndingAt(usize),
 }
 
@@ -102,7 +108,8 @@ impl Program {
             Node::Anchor(anchor) => _ = self.push(Instruction::Anchor(*anchor))?,
             Node::Sequence(nodes) => nodes.iter().try_for_each(|node| self.compile(node))?,
             Node::Choice(branches) => {
-                let mut exits = Vec::new();
+                // Which branch is taken shows only in the groups.
+                let (longest, mut exits) = ((self.group_count > 0).then(|| self.reserve()).transpose()?, Vec::new());
                 for branch in &branches[..branches.len() - 1] {
                     let split = self.reserve()?;
                     self.compile(branch)?;
@@ -112,6 +119,9 @@ impl Program {
                 self.compile(&branches[branches.len() - 1])?;
                 for exit in exits {
                     self.instructions[exit] = Instruction::Jump(self.instructions.len());
+                }
+                if let Some(longest) = longest {
+                    self.instructions[longest] = Instruction::Longest { next: self.push(Instruction::Match)? + 1 };
                 }
             }
             Node::Capture(group, node) => {
@@ -158,13 +168,17 @@ impl Program {
         Ok(())
     }
 
+    fn empty_slots(&self) -> Slots {
+        vec![None; 2 * self.group_count + 2]
+    }
+
     /// The first match that starts at one of these offsets.
     pub fn find(&self, text: &str, starts: impl Iterator<Item = usize>) -> Result<Option<Captures>> {
         let mut search = Search { program: self, text, steps: 0 };
         // A state that led nowhere from one start does so from every other.
         let mut visited = Visited::default();
         for start in starts.filter(|start| text.is_char_boundary(*start)) {
-            if let Some(mut slots) = search.run(0, start, self.goal, &mut visited)? {
+            if let Some(mut slots) = search.run(0, start, self.empty_slots(), self.goal, &mut visited)?.pop() {
                 slots[0] = Some(start);
                 return Ok(Some(slots.chunks(2).map(|ends| Some(ends[0]?..ends[1]?)).collect()));
             }
@@ -179,6 +193,7 @@ type Visited = foldhash::HashSet<(usize, usize, u64)>;
 enum Job {
     Try(usize, usize),
     Restore(usize, Option<usize>),
+    Load(Slots),
 }
 
 struct Search<'a> {
@@ -188,10 +203,17 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Among the matches that meet the goal, the one whose choices come first. Its end is in slot 1.
-    fn run(&mut self, entry: usize, start: usize, goal: Goal, visited: &mut Visited) -> Result<Option<Slots>> {
+    /// Ever better matches for the goal, each with its end in slot 1. Of two with one end, the earlier choices win.
+    fn run(
+        &mut self,
+        entry: usize,
+        start: usize,
+        mut slots: Slots,
+        goal: Goal,
+        visited: &mut Visited,
+    ) -> Result<Vec<Slots>> {
         let Search { program, text, .. } = *self;
-        let (mut slots, mut best): (Slots, Option<Slots>) = (vec![None; 2 * program.group_count + 2], None);
+        let mut found: Vec<Slots> = Vec::new();
         let mut jobs = vec![Job::Try(entry, start)];
         while let Some(job) = jobs.pop() {
             let (at, offset) = match job {
@@ -200,8 +222,12 @@ impl Search<'_> {
                     slots[slot] = value;
                     continue;
                 }
+                Job::Load(saved) => {
+                    slots = saved;
+                    continue;
+                }
             };
-            let best_end = best.as_ref().and_then(|best| best[1]);
+            let best_end = found.last().and_then(|best| best[1]);
             if goal == Goal::Shortest && best_end.is_some_and(|end| offset >= end) {
                 continue;
             }
@@ -229,20 +255,31 @@ impl Search<'_> {
                 Instruction::Look { is_behind, is_negated, next } => {
                     (self.look(at + 1, offset, is_behind)? != is_negated).then_some((next, offset))
                 }
+                Instruction::Longest { .. } if !visited.insert((at, offset, self.step(&slots)?)) => None,
+                Instruction::Longest { next } => {
+                    let mut matches = self.run(at + 1, offset, slots.clone(), Goal::All, &mut Visited::default())?;
+                    matches.sort_by_key(|slots| std::cmp::Reverse(slots[1]));
+                    matches.dedup_by_key(|slots| slots[1]);
+                    jobs.push(Job::Load(slots.clone()));
+                    for slots in matches.into_iter().rev() {
+                        jobs.extend([Job::Try(next, slots[1].unwrap_or(offset)), Job::Load(slots)]);
+                    }
+                    None
+                }
                 Instruction::Match => {
                     slots[1] = Some(offset);
                     match goal {
                         Goal::EndingAt(end) if end != offset => {}
                         Goal::Longest if best_end.is_some_and(|end| offset <= end) => {}
-                        Goal::Longest | Goal::Shortest => best = Some(slots.clone()),
-                        Goal::Any | Goal::EndingAt(_) => return Ok(Some(slots)),
+                        Goal::Longest | Goal::Shortest | Goal::All => found.push(slots.clone()),
+                        Goal::Any | Goal::EndingAt(_) => return Ok(vec![slots]),
                     }
                     None
                 }
             };
             jobs.extend(next.map(|(at, offset)| Job::Try(at, offset)));
         }
-        Ok(best)
+        Ok(found)
     }
 
     /// Counts a branch, and gives the part of the state that lies in the groups.
@@ -260,7 +297,7 @@ impl Search<'_> {
         let (first, goal) = if is_behind { (0, Goal::EndingAt(offset)) } else { (offset, Goal::Any) };
         let (text, mut visited) = (self.text, Visited::default());
         for start in (first..=offset).rev().filter(|start| text.is_char_boundary(*start)) {
-            if self.run(body, start, goal, &mut visited)?.is_some() {
+            if !self.run(body, start, self.program.empty_slots(), goal, &mut visited)?.is_empty() {
                 return Ok(true);
             }
         }

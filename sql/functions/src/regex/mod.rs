@@ -90,7 +90,14 @@ fn register_clickhouse(r: &mut Registry) {
     declare_predicate(r, "match(text, text)", |args| {
         TextQuery::regex(&from_re2(text_of(&args[0]))).map(Some).map_err(text_error)
     });
-    r.function("extract regexpExtract(text, text) -> text", |c| {
+    r.function("regexpExtract regexp_extract(text, text, int4 = 1) -> text", |c| {
+        let numbers = c.column::<i32>(2)?;
+        map(c, Re2, |row, text, pattern| {
+            let group = in_range("index", numbers.get(row), 0..=pattern.group_count as i32)?;
+            Ok(pattern.find_at(text, 0)?.and_then(|found| found[group].clone()).map_or("", |range| &text[range]))
+        })
+    });
+    r.function("extract(text, text) -> text", |c| {
         map(c, Re2, |_, text, pattern| {
             Ok(pattern.find_at(text, 0)?.and_then(|it| first_group(text, &it)).unwrap_or_default())
         })

@@ -139,3 +139,48 @@ pub(crate) fn from_re2(pattern: &str) -> String {
 fn ends_with_escape(pattern: &str) -> bool {
     [r"\p", r"\P", r"\x"].iter().any(|escape| pattern.ends_with(escape))
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    fn random_pattern(rng: &mut StdRng, depth: u32) -> String {
+        let piece = |rng: &mut StdRng| {
+            let atom = match rng.random_range(0..if depth == 0 { 5 } else { 7 }) {
+                5 => format!("({})", random_pattern(rng, depth - 1)),
+                6 => format!("(?:{}|{})", random_pattern(rng, depth - 1), random_pattern(rng, depth - 1)),
+                plain => ["a", "é", ".", "[ab]", "[^a]"][plain].to_owned(),
+            };
+            atom + ["", "", "*", "+", "?", "{1,2}", r"\y"].choose(rng).unwrap()
+        };
+        (0..rng.random_range(1..4)).map(|_| piece(rng)).collect()
+    }
+
+    /// The plain model tries every span, the leftmost and then the longest first.
+    #[test]
+    fn matches_are_leftmost_and_longest() {
+        for seed in 0..150 {
+            let mut rng = StdRng::seed_from_u64(seed);
+            let source = random_pattern(&mut rng, 2);
+            let (pattern, syntax) =
+                (Pattern::postgres(&source, "").unwrap(), Syntax::parse(&source, Flags::default()).unwrap());
+            let text: Vec<char> = (0..6).map(|_| *['a', 'a', 'b', 'é', ' '].choose(&mut rng).unwrap()).collect();
+            let (joined, offset) = (String::from_iter(&text), |chars: usize| String::from_iter(&text[..chars]).len());
+            let mut spans = (0..=text.len()).flat_map(|start| (start..=text.len()).rev().map(move |end| (start, end)));
+            let expected = spans.find(|&(start, end)| {
+                let (before, after) = (String::from_iter(&text[..start]), String::from_iter(&text[end..]));
+                Regex::new(&format!("^{before}(?:{}){after}$", syntax.to_regex().unwrap())).unwrap().is_match(&joined)
+            });
+            let expected = expected.map(|(start, end)| offset(start)..offset(end));
+            let backtracked = Program::new(&syntax).unwrap().find(&joined, 0..=joined.len()).unwrap();
+            assert_eq!(
+                pattern.find_at(&joined, 0).unwrap().as_ref().map(whole),
+                expected,
+                "seed {seed}: {source} in {joined}"
+            );
+            assert_eq!(backtracked.as_ref().map(whole), expected, "seed {seed}: {source} in {joined}");
+        }
+    }
+}

@@ -74,6 +74,7 @@ pub(super) fn register(r: &mut Registry) {
         })
     });
 
+    r.function("formatReadableTimeDelta(float8) -> text", |c| c.map1(readable_duration));
     let readable: [(&str, f64, &[&str]); 3] = [
         ("formatReadableSize", 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB", " ZiB", " YiB"]),
         ("formatReadableDecimalSize", 1000.0, &[" B", " KB", " MB", " GB", " TB", " PB", " EB", " ZB", " YB"]),
@@ -100,4 +101,23 @@ fn split<'a>(separator: &str, text: &'a str, limit: i64) -> Vec<&'a str> {
     } else {
         text.split(separator).take(limit).collect()
     }
+}
+
+/// Whole seconds in words, with years of 365 days and months of 30.5.
+fn readable_duration(seconds: f64) -> String {
+    if !seconds.is_finite() {
+        return seconds.to_string().to_lowercase();
+    }
+    let units =
+        [("year", 31_536_000), ("month", 2_635_200), ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)];
+    let (mut left, mut parts) = (seconds.abs() as u64, Vec::new());
+    for (unit, length) in units {
+        let count = left / length;
+        left %= length;
+        if count > 0 {
+            parts.push(format!("{count} {unit}{}", if count == 1 { "" } else { "s" }));
+        }
+    }
+    let (sign, last) = (if seconds < 0.0 { "-" } else { "" }, parts.pop().unwrap_or_else(|| "0 seconds".into()));
+    if parts.is_empty() { format!("{sign}{last}") } else { format!("{sign}{} and {last}", parts.join(", ")) }
 }

@@ -1,6 +1,7 @@
 //! Text and byte strings.
 
 mod binary;
+mod city;
 mod clickhouse;
 mod edit;
 mod format;

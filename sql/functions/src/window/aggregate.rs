@@ -102,3 +102,31 @@ impl Tree {
         out.extend(base + above.end * FANOUT..base + blocks.end);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::Int32Array;
+    use arrow::datatypes::Int64Type;
+    use drumlin_types::Type;
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn the_tree_covers_every_run() {
+        let state = crate::aggregate::sum_state(&Type::Integer);
+        for rows in [1, 3, 4, 5, 16, 17, 63, 70] {
+            let values: Vec<i32> = (1..=rows).map(|row| row * row * row).collect();
+            let tree = Tree::new(&state, &[Arc::new(Int32Array::from(values.clone()))], &[DataType::Int32]).unwrap();
+            let sums = tree.states[0].as_primitive::<Int64Type>();
+            for (start, end) in (0..=values.len()).tuple_combinations() {
+                let mut blocks = Vec::new();
+                tree.cover(0, start..end, &mut blocks);
+                let expected: i32 = values[start..end].iter().sum();
+                assert_eq!(blocks.iter().map(|block| sums.value(*block)).sum::<i64>(), i64::from(expected));
+            }
+        }
+    }
+}
