@@ -1,0 +1,75 @@
+//! One bounded cache for checked blocks and for what is decoded from them.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use quick_cache::Weighter;
+
+use crate::{Error, Result};
+
+/// The cache is sharded, and an entry must fit in one shard. Claiming few entries keeps the shards few and large.
+const ENTRIES_ESTIMATE: usize = 256;
+const ENTRY_OVERHEAD_BYTES: usize = 128;
+
+pub(crate) type Cached = Arc<dyn Any + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CacheKey {
+    /// Unique among the files that this process has opened.
+    pub file: u64,
+    /// Where the extent starts in the file.
+    pub extent: u64,
+    pub item: Item,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Item {
+    Head,
+    Block(u32),
+    Bounds,
+    KeyBounds,
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<CacheKey, (Cached, usize)> for ByBytes {
+    fn weight(&self, _key: &CacheKey, (_, bytes): &(Cached, usize)) -> u64 {
+        (bytes + ENTRY_OVERHEAD_BYTES) as u64
+    }
+}
+
+pub struct Cache(quick_cache::sync::Cache<CacheKey, (Cached, usize), ByBytes>);
+
+impl Cache {
+    pub fn new(bytes_max: usize) -> Self {
+        Self(quick_cache::sync::Cache::with_weighter(ENTRIES_ESTIMATE, bytes_max as u64, ByBytes))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.weight() as usize
+    }
+
+    /// `load` gives the value and its size. Two threads may both run it: that is rare, and spares them waiting.
+    pub(crate) fn get_any(&self, key: CacheKey, load: &mut dyn FnMut() -> Result<(Cached, usize)>) -> Result<Cached> {
+        if let Some((value, _)) = self.0.get(&key) {
+            return Ok(value);
+        }
+        let (value, bytes) = load()?;
+        self.0.insert(key, (value.clone(), bytes));
+        Ok(value)
+    }
+
+    pub(crate) fn get<T: Any + Send + Sync>(
+        &self,
+        key: CacheKey,
+        mut load: impl FnMut() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        let value = self.get_any(key, &mut || load().map(|(value, bytes)| (Arc::new(value) as Cached, bytes)))?;
+        value.downcast().map_err(|_| Error::Invalid("a block was read in two ways".into()))
+    }
+
+    pub(crate) fn forget(&self, file: u64) {
+        self.0.retain(|key, _| key.file != file);
+    }
+}

@@ -1,0 +1,21 @@
+//! Writing parts.
+//!
+//! Rows gather in a `buffer` per column, as ordinals, dictionary codes or flat values (`data`). `sort` finds their
+//! order from small integers. `part` then encodes each `column` in that order, so no sorted copy of the rows is made.
+
+mod buffer;
+mod column;
+mod data;
+mod interner;
+mod part;
+mod sort;
+mod summary;
+mod text;
+mod writer;
+
+pub(crate) use buffer::ColumnBuffer;
+pub(crate) use data::ColumnData;
+pub(crate) use part::{PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max};
+pub(crate) use sort::sort;
+pub(crate) use text::{TextPiece, TextRows};
+pub use writer::{NextPath, PartWriter, write_placed};
