@@ -26,6 +26,8 @@ mod order;
 mod read;
 mod resources;
 mod rows;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use cache::Cache;
