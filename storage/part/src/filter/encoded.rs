@@ -4,7 +4,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use drumlin_text::{TextQuery, TextSearch};
+use drumlin_text::{TextQuery, TextSearch, Tokenizer};
 
 use super::plain::{self, End};
 use super::tree::Cost;
@@ -15,6 +15,9 @@ use crate::format::Form;
 use crate::order::{comparator, gallop, partition_point};
 use crate::read::{StoredColumn, TextBlocks};
 use crate::{Dictionary, Result, Test};
+
+/// A longer list of strings is compared with decoded values, since each would take a search of every segment.
+const SEARCHED_VALUES_MAX: usize = 100;
 
 pub enum Encoded {
     /// The rows that are NULL or, if `inverted`, those that are not.
@@ -148,13 +151,16 @@ fn search_dictionary(dictionary: &Dictionary, test: &Test) -> Result<Option<Inte
 }
 
 fn text_query(test: &Test) -> Option<TextQuery> {
-    let only =
-        |values: &ArrayRef| Some(values.as_string_view_opt().filter(|text| text.len() == 1)?.value(0).to_owned());
-    let value = match test {
+    let values = match test {
         Test::Text(query) => return Some(TextQuery::clone(query)),
-        Test::In(list) => only(list)?,
-        Test::Range { low: Bound::Included(low), high: Bound::Included(high) } if low == high => only(low)?,
+        Test::In(list) => list,
+        Test::Range { low: Bound::Included(low), high: Bound::Included(high) } if low == high => low,
         _ => return None,
     };
-    Some(TextQuery::equals(&value))
+    match &values.as_string_view_opt()?.iter().flatten().collect::<Vec<_>>()[..] {
+        [only] => Some(TextQuery::equals(only)),
+        // To the array tokenizer a whole value is a token, unless it is empty.
+        several if several.len() > SEARCHED_VALUES_MAX || several.contains(&"") => None,
+        several => Some(TextQuery::any_tokens(several.iter().map(|&value| value.into()).collect(), Tokenizer::Array)),
+    }
 }

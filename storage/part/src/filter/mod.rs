@@ -15,6 +15,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use drumlin_text::TextQuery;
 
+pub(crate) use plain::select as select_values;
 pub use prune::{PruneReport, PruneStep, SegmentFilter};
 
 use crate::order::{canonical, comparator};
@@ -64,6 +65,12 @@ pub enum Test {
 /// A deterministic test of each row, where NULL means unknown.
 pub trait RowTest: Debug + Send + Sync {
     fn test(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanArray>;
+
+    /// For a test of one list: values of which the list must hold at least one for the test to be TRUE. They have the
+    /// type of its elements. A Bloom filter on the column can then rule out granules.
+    fn required_elements(&self) -> Option<ArrayRef> {
+        None
+    }
 }
 
 /// A function that never decreases, and gives NULL exactly for NULL.

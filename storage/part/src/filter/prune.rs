@@ -7,6 +7,7 @@ use super::ranges;
 use super::tree::{Leaf, Node};
 use crate::encoding::ordinal::Number;
 use crate::format::{Form, KEY_ZONES};
+use crate::index::skip::{self, Probe};
 use crate::{ColumnId, Filter, Index, IndexKind, Result, Segment, TableLayout, Verdict};
 
 /// How many granules were left after each index that the filter can use, added up over segments.
@@ -105,6 +106,9 @@ impl SegmentFilter {
         }
         self.step("MinMax", &take(&mut rest, &|_| true), &by_bounds)?;
 
+        for index in layout.indexes.iter().filter(|index| skip::is_skip_index(&index.kind)) {
+            self.apply_skip_index(index)?;
+        }
         for index in layout.indexes.iter().filter(|index| matches!(index.kind, IndexKind::Text(_))) {
             let is_indexed =
                 |column| layout.text_index(column).is_some_and(|(used, _)| std::ptr::eq::<Index>(used, index));
@@ -184,6 +188,28 @@ impl SegmentFilter {
             if (1..KEY_ZONES).all(|zone| of_zone(zone) == first) {
                 self.verdicts[granule] = first;
             }
+        }
+        Ok(())
+    }
+
+    fn apply_skip_index(&mut self, index: &Index) -> Result<()> {
+        let mut is_used = false;
+        for leaf in 0..self.leaves.len() {
+            if let Leaf::Column { column, test, negated } = &self.leaves[leaf].leaf
+                && let Some(probe) = Probe::new(index, *column, test, *negated)?
+            {
+                let granules = self.undecided(leaf);
+                let found = probe.verdicts(&self.segment, &granules)?;
+                granules
+                    .iter()
+                    .zip(found)
+                    .for_each(|(&granule, verdict)| self.leaves[leaf].verdicts[granule] = verdict);
+                is_used = true;
+            }
+        }
+        if is_used {
+            self.combine_leaves();
+            self.record(&index.name);
         }
         Ok(())
     }

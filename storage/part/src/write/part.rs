@@ -110,7 +110,7 @@ impl<'a> PartBuilder<'a> {
             cancel.check()?;
             let columns =
                 index.columns.iter().map(|&id| source.column(id)?.array(order)).collect::<Result<Vec<_>>>()?;
-            let extent = self.file.append(&index::build(&columns)?)?;
+            let extent = self.file.append(&index::build(index, &columns, granule_rows as usize)?)?;
             let (columns, kind) = (index.columns.clone(), index.kind.clone());
             segment.indexes.push(IndexEntry { columns, kind, granularity: index.granularity, extent });
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use regex_syntax::hir::Hir;
 
 use super::literal::{self, Literal, is_token_position, only_spelling};
-use super::{Needle, TokenTest};
+use super::{Case, Needle, TokenTest, like};
 use crate::Tokenizer;
 use crate::tokenizer::is_token_char;
 
@@ -34,7 +34,7 @@ impl Requirements {
         for token in &test.tokens {
             clauses.push(match test.case {
                 _ if !test.can_occur(token) => None,
-                super::Case::Sensitive => Some(Needle::token(token)),
+                Case::Sensitive => Some(Needle::token(token)),
                 case => match Needle::token_in_case(token, case) {
                     Ok(needle) => Some(needle),
                     Err(_) => return Self::default(),
@@ -49,9 +49,11 @@ impl Requirements {
 
     /// A token of any tokenizer is at least a substring.
     fn of_foreign_tokens(test: &TokenTest, tokenizer: &Tokenizer) -> Self {
+        let is_whole_value = test.tokenizer == Tokenizer::Array;
         let literals = test.tokens.iter().map(|token| Literal {
-            positions: token.chars().map(|character| super::like::spellings(character, test.case)).collect(),
-            ..Literal::default()
+            positions: token.chars().map(|character| like::spellings(character, test.case)).collect(),
+            starts_value: is_whole_value,
+            ends_value: is_whole_value,
         });
         match test.needs_all {
             true => Self::of_literals(literals.map(|literal| vec![literal]).collect(), tokenizer),
