@@ -86,7 +86,7 @@ fn a_writer_that_is_refused_memory_writes_smaller_parts() {
 
 #[test]
 fn a_write_or_merge_canceled_at_any_point_leaves_no_file() {
-    let cycle = |period| Arc::new((0..40).map(|row| row % period).collect::<Int64Array>());
+    let cycle = |period: i64| Arc::new((0..40).map(|row| row % period).collect::<Int64Array>());
     let (layout, rows) = table(vec![cycle(2), cycle(7)]);
     let (folder, layout) = (Folder::new(), Arc::new(TableLayout { granule_rows: 8, partition: vec![0], ..layout }));
     let inputs = [MergeInput { part: folder.write(&layout, &rows).remove(0), deleted: None }];
