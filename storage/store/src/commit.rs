@@ -1,0 +1,190 @@
+//! Group commit: the transactions that arrive while the log is being synced share the next record.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use drumlin_part::Rows;
+use futures::channel::oneshot;
+use parking_lot::{Condvar, Mutex};
+
+use crate::durable::journal::Journal;
+use crate::state::buffer::{concat_alike, same_columns};
+use crate::state::change::{Change, TableChange};
+use crate::state::table::PartFile;
+use crate::store::Shared;
+use crate::transaction::changes::Changes;
+use crate::transaction::locks::Locks;
+use crate::{Error, Result, TableId, Version};
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    state: Mutex<QueueState>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct QueueState {
+    requests: Vec<Request>,
+    is_closed: bool,
+}
+
+/// It owns the transaction's locks, so they outlast the commit even if the caller stops waiting.
+struct Request {
+    changes: Changes,
+    locks: Locks,
+    reply: oneshot::Sender<Result<()>>,
+}
+
+impl Queue {
+    /// Follow it with [`Self::wake`], or with [`Shared::commit_waiting`] to do the work on this thread.
+    pub fn push(&self, changes: Changes, locks: Locks) -> impl Future<Output = Result<()>> + use<> {
+        let (reply, replied) = oneshot::channel();
+        let mut state = self.state.lock();
+        if !state.is_closed {
+            state.requests.push(Request { changes, locks, reply });
+        }
+        async { replied.await.unwrap_or(Err(Error::Closed)) }
+    }
+
+    pub fn wake(&self) {
+        self.changed.notify_one();
+    }
+
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.wake();
+    }
+
+    /// Returns false once the queue is closed and empty.
+    fn wait(&self) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.requests.is_empty() && !state.is_closed);
+        !state.requests.is_empty()
+    }
+}
+
+/// A log record in the making, and the version that it leads to.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub version: Version,
+    pub dropped_counters: Vec<u32>,
+    changes: Vec<Change>,
+    added_files: Vec<Arc<PartFile>>,
+    removed_files: Vec<Arc<PartFile>>,
+    /// Rows for buffers. They are held back so that a table's rows from all transactions make one change.
+    appends: Vec<(TableId, Vec<Rows>)>,
+}
+
+impl Draft {
+    pub fn new(version: &Version) -> Self {
+        Self { version: version.clone(), ..Self::default() }
+    }
+
+    pub fn push(&mut self, change: Change) -> Result<()> {
+        match &change {
+            Change::ResetTable(id) | Change::DropTable(id) => {
+                self.appends.retain(|(table, _)| table != id);
+                self.removed_files.extend(self.version.table(*id).into_iter().flat_map(|table| table.files()).cloned());
+            }
+            Change::Table(_, TableChange::AddPart { opened: Some(part), .. }) => {
+                self.added_files.push(part.file.clone());
+            }
+            Change::Table(table, TableChange::RemoveSource(id)) => {
+                let part = self.version.table(*table).and_then(|table| table.part(*id));
+                self.removed_files.extend(part.map(|part| part.file.clone()));
+            }
+            _ => {}
+        }
+        self.version.apply(&change)?;
+        self.changes.push(change);
+        Ok(())
+    }
+
+    pub fn append(&mut self, table: TableId, rows: Rows) {
+        match self.appends.iter_mut().rfind(|(id, _)| *id == table) {
+            Some((_, pieces)) if same_columns(&pieces[0], &rows) => pieces.push(rows),
+            _ => self.appends.push((table, vec![rows])),
+        }
+    }
+}
+
+impl Shared {
+    /// The committer's thread.
+    pub fn run_committer(&self) {
+        while self.queue.wait() {
+            self.commit_waiting();
+        }
+    }
+
+    /// Commits whatever is in the queue as one record, and answers each request.
+    pub fn commit_waiting(&self) {
+        let mut journal = self.journal.lock();
+        let mut requests = std::mem::take(&mut self.queue.state.lock().requests);
+        let Some(open_journal) = journal.as_mut().filter(|_| !requests.is_empty()) else { return };
+
+        let mut refusals = Vec::with_capacity(requests.len());
+        let mut commit = || {
+            let mut draft = Draft::new(&self.version());
+            for request in &mut requests {
+                let refusal = request.changes.validate(&draft.version).err();
+                if refusal.is_none() {
+                    request.changes.record(&mut draft)?;
+                }
+                refusals.push(refusal);
+            }
+            self.publish(open_journal, draft, || {})
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(&mut commit))
+            .unwrap_or_else(|_| Err(Error::internal("a commit panicked")))
+            .map_err(Arc::new);
+        drop(journal);
+
+        refusals.resize_with(requests.len(), || None);
+        for (Request { changes, locks, reply }, refusal) in requests.into_iter().zip(refusals) {
+            drop((changes, locks));
+            // A caller that has stopped waiting needs no answer.
+            let _ = reply.send(refusal.map_or_else(|| outcome.clone().map_err(Error::Shared), Err));
+        }
+    }
+
+    /// Makes a draft durable and then visible. `when_durable` runs between the two.
+    pub fn publish(&self, journal: &mut Journal, mut draft: Draft, when_durable: impl FnOnce()) -> Result<()> {
+        let mut needs_flush = false;
+        for (table, pieces) in std::mem::take(&mut draft.appends) {
+            let open = draft.version.table(table).and_then(|data| data.buffers.last()).filter(|last| !last.is_sealed());
+            needs_flush |= open.is_some_and(|buffer| self.options.is_full(buffer));
+            let id = open.map_or_else(|| self.allocate_source(), |buffer| buffer.id);
+            draft.push(Change::Table(table, TableChange::Append { id, rows: concat_alike(&pieces)? }))?;
+        }
+        draft.changes.extend(self.counters.lock().take_unlogged());
+
+        let appended = journal.append(draft.version.sequence, &draft.changes, &draft.added_files);
+        appended.inspect_err(|_| self.counters.lock().mark_all_unlogged())?;
+        when_durable();
+        draft.dropped_counters.iter().for_each(|&id| self.counters.lock().set(id, None));
+        draft.removed_files.iter().for_each(|file| file.set_committed(false));
+        draft.version.sequence += 1;
+        let replaced = std::mem::replace(&mut *self.current.write(), Arc::new(draft.version));
+        drop(replaced);
+        for change in &draft.changes {
+            if let Change::ResetTable(table) | Change::DropTable(table) = change {
+                self.jobs.cancel_merges(*table);
+            }
+        }
+
+        if needs_flush || !draft.added_files.is_empty() || journal.log_bytes() > self.options.log_bytes_max {
+            self.jobs.wake();
+        }
+        Ok(())
+    }
+
+    /// Runs `work` while no commit is under way.
+    pub fn with_journal<T>(&self, work: impl FnOnce(&mut Journal) -> Result<T>) -> Result<T> {
+        work(self.journal.lock().as_mut().ok_or(Error::Closed)?)
+    }
+
+    pub fn checkpoint(&self, journal: &mut Journal) -> Result<()> {
+        let counters = self.counters.lock().describe().collect();
+        journal.checkpoint(&self.version(), counters)
+    }
+}
