@@ -86,7 +86,8 @@ impl Rows {
         let field = |(id, array): &(ColumnId, ArrayRef)| Field::new(id.to_string(), array.data_type().clone(), true);
         let schema = Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()));
         let options = RecordBatchOptions::new().with_row_count(Some(self.len));
-        let least_padding = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
+        // Not 8: Arrow copies nested intervals as 128-bit integers, and panics unless they are aligned as such.
+        let least_padding = IpcWriteOptions::try_new(16, false, MetadataVersion::V5)?;
         let mut writer = StreamWriter::try_new_with_options(vec![], &schema, least_padding)?;
         writer.write(&RecordBatch::try_new_with_options(schema, arrays, &options)?)?;
         Ok(writer.into_inner()?)

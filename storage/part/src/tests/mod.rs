@@ -6,6 +6,7 @@ mod filters;
 mod generate;
 mod merges;
 mod pruning;
+mod skip;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
