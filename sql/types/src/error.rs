@@ -38,12 +38,21 @@ pub struct ErrorFields {
     pub hint: Option<String>,
     /// The place in the query text, in characters from 1.
     pub position: Option<usize>,
+    /// Where in a statement's data it arose, such as the line of a COPY.
+    pub context: Option<String>,
 }
 
 impl Error {
     #[cold]
     pub fn new(state: SqlState, message: impl Into<String>) -> Self {
-        Self(Box::new(ErrorFields { state, message: message.into(), detail: None, hint: None, position: None }))
+        Self(Box::new(ErrorFields {
+            state,
+            message: message.into(),
+            detail: None,
+            hint: None,
+            position: None,
+            context: None,
+        }))
     }
 
     pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
@@ -59,6 +68,12 @@ impl Error {
     /// Sets the position, unless a more exact one is there already.
     pub fn with_position(mut self, position: usize) -> Self {
         self.position.get_or_insert(position);
+        self
+    }
+
+    /// Sets the context, unless a more exact one is there already.
+    pub fn with_context(mut self, context: impl Into<String>) -> Self {
+        self.context.get_or_insert_with(|| context.into());
         self
     }
 
