@@ -172,6 +172,8 @@ fn only<'c>(mut found: impl Iterator<Item = &'c Named>, name: &str) -> Result<Op
 /// A scope around a subquery, and the values that the subquery has taken from it or through it.
 pub(crate) struct Enclosing {
     pub scope: Scope,
+    /// The subquery stands in an expression, and not in FROM.
+    pub is_expression: bool,
     /// False for the earlier items of a FROM list, except while a LATERAL item is bound.
     pub is_visible: bool,
     /// Whether the subquery stands where this scope's query can have aggregates.
@@ -182,12 +184,12 @@ pub(crate) struct Enclosing {
 impl Enclosing {
     /// Around a subquery in an expression.
     pub fn expression(scope: Scope, allows_aggregates: bool) -> Self {
-        Self { scope, is_visible: true, allows_aggregates, captures: Captures::default() }
+        Self { scope, is_expression: true, is_visible: true, allows_aggregates, captures: Captures::default() }
     }
 
     /// The items of FROM before the one that is bound.
     pub fn earlier_items(scope: Scope) -> Self {
-        Self { scope, is_visible: false, allows_aggregates: false, captures: Captures::default() }
+        Self { scope, is_expression: false, is_visible: false, allows_aggregates: false, captures: Captures::default() }
     }
 }
 

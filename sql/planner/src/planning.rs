@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 
 use crate::exec::HeldRows;
 use crate::logical::{self, Folder};
+use crate::physical::Flow;
 use crate::session::QuerySession;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
@@ -62,16 +63,20 @@ impl Planning {
             while self.mode == Mode::Run && folder.run_subqueries().await? {
                 plan = folder.plan(plan, &[])?;
             }
-            if folder.saw_correlated() {
-                plan = logical::decorrelate(plan, &self.session)?;
-            }
-            self.finish(&logical::push_down(plan)?, results.fields()).await
+            self.finish(self.rewrite(plan, results.fields(), folder.saw_correlated()).await?)
         }))
     }
 
-    /// Makes the operators that give the columns `results` of a rewritten plan.
-    pub async fn finish(&self, plan: &LogicalPlan, results: &[FieldRef]) -> Result<Plan> {
-        let mut plan = self.lower_in_order(plan, results).await?.plan;
+    /// Applies the rules after folding, up to the operators that give the columns `results`.
+    pub async fn rewrite(&self, mut plan: LogicalPlan, results: &[FieldRef], has_correlated: bool) -> Result<Flow> {
+        if has_correlated {
+            plan = logical::decorrelate(plan, &self.session)?;
+        }
+        self.lower_in_order(&logical::push_down(plan)?, results).await
+    }
+
+    /// Applies the rules that work on operators.
+    pub fn finish(&self, Flow { mut plan, .. }: Flow) -> Result<Plan> {
         let options = self.session.config_options();
         if plan.exists(|node| Ok(node.is::<HashJoinExec>()))? {
             plan = FilterPushdown::new_post_optimization().optimize(plan, options)?;
@@ -102,14 +107,7 @@ impl Planning {
             SubqueryKind::Rows => inner,
         };
         let rows = self.collect(self.plan(inner, outer).await?).await?;
-        let rows = concat_batches(rows.schema(), rows.batches())?;
-        let value = match (subquery.kind, rows.num_rows()) {
-            (SubqueryKind::Exists, count) => Arc::new(BooleanArray::from(vec![count > 0])),
-            (SubqueryKind::Scalar, 0) => new_null_array(&subquery.result_type(), 1),
-            (SubqueryKind::Scalar, 2..) => return Err(too_many_rows()),
-            _ => return Ok(rows),
-        };
-        Ok(RecordBatch::try_new(Arc::new(Schema::new([plan::field("value", subquery.result_type())])), vec![value])?)
+        subquery_value(subquery, concat_batches(rows.schema(), rows.batches())?)
     }
 
     /// The rows of a WITH query, which runs when they are first asked for.
@@ -121,6 +119,17 @@ impl Planning {
         // If two threads ran it at once, both take the first result.
         Ok(Arc::clone(self.shared.lock().entry(Arc::clone(shared)).or_insert_with(|| Arc::new(rows))))
     }
+}
+
+/// What the `rows` of a subquery come to: a single value if it is scalar or EXISTS.
+pub(crate) fn subquery_value(subquery: &Subquery, rows: RecordBatch) -> Result<RecordBatch> {
+    let value = match (subquery.kind, rows.num_rows()) {
+        (SubqueryKind::Exists, count) => Arc::new(BooleanArray::from(vec![count > 0])),
+        (SubqueryKind::Scalar, 0) => new_null_array(&subquery.result_type(), 1),
+        (SubqueryKind::Scalar, 2..) => return Err(too_many_rows()),
+        _ => return Ok(rows),
+    };
+    Ok(RecordBatch::try_new(Arc::new(Schema::new([plan::field("value", subquery.result_type())])), vec![value])?)
 }
 
 pub(crate) fn too_many_rows() -> drumlin_types::Error {

@@ -1,7 +1,9 @@
 //! Subqueries inside expressions.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Limit, LogicalPlan, Operator, Sort, binary_expr, lit};
 use drumlin_functions::{self as functions, AggregateCall, Quantifier, Typed};
 use drumlin_types::{Result, bail};
 use sqlparser::ast;
@@ -93,11 +95,21 @@ impl Binder<'_> {
         let operands = operands.into_iter().map(|operand| self.pass_to_subquery(operand, &mut captures)).collect();
         let test = compare_rows(operands, symbol, columns)?.expr;
         self.learn_parameter_types(&test)?;
-        if !is_all
-            && !is_correlated
-            && let Some(membership) = self.membership(&test, &plan, &captures)?
-        {
-            return Ok(boolean(membership));
+        if !is_correlated && let Some((probe, op, key)) = outer_against_inner(&test) {
+            let field = self.new_field("key", key.get_type(plan.schema())?);
+            let keys = plan::project(plan.clone(), vec![(key.clone(), field)])?;
+            let probe = captures.resolve(probe.clone())?;
+            match op {
+                Operator::Eq if !is_all => {
+                    return Ok(boolean(Subquery::call(SubqueryKind::In, keys, Vec::new(), vec![probe])));
+                }
+                Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq
+                    if !probe.is_volatile() && !plan::is_volatile(&keys) =>
+                {
+                    return against_extreme(probe, op, is_all, keys).map(boolean);
+                }
+                _ => {}
+            }
         }
         // ALL holds unless some row fails the test. Without a deciding row, one unknown test makes the answer unknown.
         let deciding = if is_all { !test.clone() } else { test.clone() };
@@ -114,18 +126,34 @@ impl Binder<'_> {
         let parameter = self.new_field("outer", value.ty.arrow());
         Typed::new(captures.add(&parameter, value.expr), value.ty)
     }
+}
 
-    /// A lookup in the set of the subquery's values, if `test` equates an outer key with an inner one.
-    fn membership(&mut self, test: &Expr, plan: &LogicalPlan, captures: &Captures) -> Result<Option<Expr>> {
-        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = test else { return Ok(None) };
-        let is_outer = |part: &Expr| matches!(part, Expr::OuterReferenceColumn(..));
-        if left.any_column_refs() || !right.any_column_refs() || plan::contains(right, &mut |part| is_outer(part)) {
-            return Ok(None);
-        }
-        let key = self.new_field("key", right.get_type(plan.schema())?);
-        let keys = plan::project(plan.clone(), vec![((**right).clone(), key)])?;
-        Ok(Some(Subquery::call(SubqueryKind::In, keys, Vec::new(), vec![captures.resolve((**left).clone())?])))
-    }
+/// The parts of `test`, if it compares a value from outside the subquery with one of its own.
+fn outer_against_inner(test: &Expr) -> Option<(&Expr, Operator, &Expr)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = test else { return None };
+    let is_apart = !left.any_column_refs() && right.any_column_refs() && !right.contains_outer();
+    is_apart.then_some((left, *op, right))
+}
+
+/// `probe < ANY (keys)` and its kin, which only the least or greatest key can decide.
+fn against_extreme(probe: Expr, op: Operator, is_all: bool, keys: LogicalPlan) -> Result<Expr> {
+    let key = plan::column(keys.schema().field(0));
+    let wants_least = matches!(op, Operator::Gt | Operator::GtEq) != is_all;
+    let sorted = LogicalPlan::Sort(Sort {
+        expr: vec![key.clone().sort(wants_least, false)],
+        input: Arc::new(keys.clone()),
+        fetch: None,
+    });
+    let first = LogicalPlan::Limit(Limit { skip: None, fetch: Some(Box::new(lit(1_i64))), input: Arc::new(sorted) });
+    let call = |kind, plan| Subquery::call(kind, plan, Vec::new(), Vec::new());
+    let compared = binary_expr(probe, op, call(SubqueryKind::Scalar, first));
+    let has_null = call(SubqueryKind::Exists, plan::filter(keys.clone(), vec![key.is_null()])?);
+    let (has_rows, unknown) = (call(SubqueryKind::Exists, keys), plan::null(&DataType::Boolean)?);
+    Ok(if is_all {
+        (!has_rows).or(compared.and((!has_null).or(unknown)))
+    } else {
+        has_rows.and(compared.or(has_null.and(unknown)))
+    })
 }
 
 fn only_column(output: &Output) -> Result<&Typed> {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
-use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery};
+use datafusion::common::JoinType;
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, RecursiveQuery};
 use drumlin_types::{CastContext, Result, Type, bail, common_type, error};
 use sqlparser::ast::{self, CteAsMaterialized, SetExpr, SetOperator};
 
@@ -12,6 +13,8 @@ use super::set_operation::{check_same_width, keeps_duplicates};
 use crate::from::rename_columns;
 use crate::plan::{self, Operation, OperationKind, Shared};
 use crate::{Binder, Column, ident_name};
+
+const MUTUAL_RECURSION: &str = "mutual recursion between WITH items is not implemented";
 
 /// A WITH query in scope.
 pub(crate) struct Cte {
@@ -26,6 +29,8 @@ enum CteRows {
     Shared(Arc<Shared>),
     /// It depends on an outer query or on a recursion around it, so it is copied to wherever it is used.
     Dependent(Box<LogicalPlan>),
+    /// A query of WITH RECURSIVE whose turn has not come.
+    Unbound,
     /// A recursive query, in a part that may not refer to it. This says what is wrong with doing so.
     Forbidden(&'static str),
     /// A recursive query, in its recursive term.
@@ -38,27 +43,70 @@ enum CteRows {
 impl Binder<'_> {
     /// Puts the queries of a WITH clause in scope for the rest of the statement.
     pub fn with(&mut self, with: &ast::With) -> Result<()> {
-        let first = self.ctes.len();
-        for cte in &with.cte_tables {
+        for (index, cte) in with.cte_tables.iter().enumerate() {
             let name = ident_name(&cte.alias.name);
-            if self.ctes[first..].iter().any(|earlier| earlier.name == name) {
+            if with.cte_tables[..index].iter().any(|earlier| ident_name(&earlier.alias.name) == name) {
                 let error = error!(DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once");
                 return Err(self.at(cte.alias.name.span.start, error));
             }
-            let output = if with.recursive { self.recursive_query(&name, cte)? } else { self.bind_query(&cte.query)? };
-            let output = self.materialize(output)?;
-            let mut columns = output.columns();
-            rename_columns(columns.iter_mut().map(|column| &mut column.name), &cte.alias, "WITH query")?;
-            let rows = if self.is_dependent(&output.plan) {
-                self.checked_depth(&output.plan)?;
-                CteRows::Dependent(Box::new(output.plan))
-            } else {
-                let materialized = cte.materialized.map(|wish| wish == CteAsMaterialized::Materialized);
-                CteRows::Shared(self.shared(output.plan, materialized)?)
-            };
-            self.ctes.push(Cte { name, columns, rows, level: self.enclosing.len() });
+        }
+        if with.recursive {
+            return self.with_recursive(&with.cte_tables);
+        }
+        for cte in &with.cte_tables {
+            let output = self.bind_query(&cte.query)?;
+            let cte = self.define(cte, output)?;
+            self.ctes.push(cte);
         }
         Ok(())
+    }
+
+    /// These may use each other in any order, so one that meets a query that is not bound yet waits for the next round.
+    fn with_recursive(&mut self, written: &[ast::Cte]) -> Result<()> {
+        let (first, level) = (self.ctes.len(), self.enclosing.len());
+        let unbound = |cte: &ast::Cte| Cte {
+            name: ident_name(&cte.alias.name),
+            columns: Vec::new(),
+            rows: CteRows::Unbound,
+            level,
+        };
+        self.ctes.extend(written.iter().map(unbound));
+        let mut waiting: Vec<_> = (first..).zip(written).collect();
+        while !waiting.is_empty() {
+            let (count, mut blocked) = (waiting.len(), None);
+            for (own, cte) in std::mem::take(&mut waiting) {
+                match self.recursive_query(own, cte) {
+                    Ok(output) => {
+                        self.ctes[own] = unbound(cte);
+                        self.ctes[own] = self.define(cte, output)?;
+                    }
+                    Err(error) if error.message == MUTUAL_RECURSION => {
+                        self.ctes[own] = unbound(cte);
+                        waiting.push((own, cte));
+                        blocked = Some(error);
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            if let Some(error) = blocked.filter(|_| waiting.len() == count) {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn define(&mut self, cte: &ast::Cte, output: Output) -> Result<Cte> {
+        let output = self.materialize(output)?;
+        let mut columns = output.columns();
+        rename_columns(columns.iter_mut().map(|column| &mut column.name), &cte.alias, "WITH query")?;
+        let rows = if self.is_dependent(&output.plan) {
+            self.checked_depth(&output.plan)?;
+            CteRows::Dependent(Box::new(output.plan))
+        } else {
+            let materialized = cte.materialized.map(|wish| wish == CteAsMaterialized::Materialized);
+            CteRows::Shared(self.shared(output.plan, materialized)?)
+        };
+        Ok(Cte { name: ident_name(&cte.alias.name), columns, rows, level: self.enclosing.len() })
     }
 
     fn is_dependent(&self, plan: &LogicalPlan) -> bool {
@@ -85,7 +133,7 @@ impl Binder<'_> {
         let (columns, level) = (self.ctes[index].columns.clone(), self.ctes[index].level);
         let fields = self.new_fields(&columns);
         let in_subquery =
-            self.enclosing[level.min(self.enclosing.len())..].iter().any(|enclosing| enclosing.is_visible);
+            self.enclosing[level.min(self.enclosing.len())..].iter().any(|enclosing| enclosing.is_expression);
         let plan = match &mut self.ctes[index].rows {
             CteRows::Shared(shared) => {
                 shared.add_reference();
@@ -97,6 +145,7 @@ impl Binder<'_> {
                 let results = plan.schema().fields().iter().map(|field| plan::column(field)).zip(fields).collect();
                 plan::project(plan, results)?
             }
+            CteRows::Unbound => bail!(FEATURE_NOT_SUPPORTED, "{MUTUAL_RECURSION}"),
             CteRows::Forbidden(problem) => {
                 bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" {problem}")
             }
@@ -115,17 +164,16 @@ impl Binder<'_> {
     }
 
     /// A query of WITH RECURSIVE, which need not refer to itself.
-    fn recursive_query(&mut self, name: &str, cte: &ast::Cte) -> Result<Output> {
-        let own = self.ctes.len();
-        let rows = CteRows::Forbidden("must be in the second branch of a UNION that has no ORDER BY or LIMIT");
-        self.ctes.push(Cte { name: name.to_owned(), columns: Vec::new(), rows, level: self.enclosing.len() });
+    fn recursive_query(&mut self, own: usize, cte: &ast::Cte) -> Result<Output> {
+        self.ctes[own].rows =
+            CteRows::Forbidden("must be in the second branch of a UNION that has no ORDER BY or LIMIT");
         let mut query = &*cte.query;
         let has_tail =
             |query: &ast::Query| query.order_by.is_some() || query.limit_clause.is_some() || query.fetch.is_some();
         while let (SetExpr::Query(inner), None, false) = (&*query.body, &query.with, has_tail(query)) {
             query = inner;
         }
-        let output = match &*query.body {
+        match &*query.body {
             SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } if !has_tail(query) => {
                 let all = keeps_duplicates(*set_quantifier)?;
                 self.in_scope_of(query.with.as_ref(), |binder| {
@@ -133,9 +181,7 @@ impl Binder<'_> {
                 })
             }
             _ => self.bind_query(query),
-        };
-        self.ctes.truncate(own);
-        output
+        }
     }
 
     fn recursive_union(
@@ -194,12 +240,21 @@ fn check_recursive_term(term: &Output, columns: &[Column], name: &str) -> Result
     }
     let is_work_table =
         |node: &LogicalPlan| matches!(Operation::of(node), Some(Operation { kind: OperationKind::WorkTable(_), .. }));
-    let aggregates_itself = |node: &LogicalPlan| {
-        matches!(node, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty())
-            && plan::any_node(node, &mut |below| is_work_table(below))
-    };
+    let reads_itself = |plan: &LogicalPlan| plan::any_node(plan, &mut |node| is_work_table(node));
+    let aggregates_itself = |node: &LogicalPlan| matches!(node, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() && reads_itself(node));
     if plan::any_node(&term.plan, &mut |node| aggregates_itself(node)) {
         bail!(INVALID_RECURSION, "aggregate functions are not allowed in a recursive query's recursive term");
+    }
+    let makes_itself_optional = |node: &LogicalPlan| match node {
+        LogicalPlan::Join(
+            Join { join_type: JoinType::Left, right: optional, .. }
+            | Join { join_type: JoinType::Right, left: optional, .. },
+        ) => reads_itself(optional),
+        LogicalPlan::Join(Join { join_type: JoinType::Full, .. }) => reads_itself(node),
+        _ => false,
+    };
+    if plan::any_node(&term.plan, &mut |node| makes_itself_optional(node)) {
+        bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" must not appear within an outer join");
     }
     Ok(())
 }

@@ -57,6 +57,12 @@ impl Binder<'_> {
         let tail = Tail::of(query)?;
         self.in_scope_of(query.with.as_ref(), |binder| match &*query.body {
             SetExpr::Select(select) => binder.bind_select(select, &tail),
+            // Parentheses around a SELECT do not hide its tables from the ORDER BY after them.
+            SetExpr::Query(inner)
+                if let (SetExpr::Select(select), true) = (&*inner.body, Tail::of(inner)?.is_empty()) =>
+            {
+                binder.in_scope_of(inner.with.as_ref(), |binder| binder.bind_select(select, &tail))
+            }
             body => {
                 let output = binder.bind_body(body)?;
                 binder.order_output(output, &tail, matches!(body, SetExpr::SetOperation { .. }))

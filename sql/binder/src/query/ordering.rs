@@ -66,7 +66,7 @@ impl<'q> Tail<'q> {
         Ok(tail)
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.order_by.is_empty() && self.offset.is_none() && self.limit.is_none() && !self.first_row_only
     }
 }
@@ -117,6 +117,11 @@ impl<'q> Targets<'q> {
                 Ok(Some(index))
             }
             ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(_), .. }) => Ok(None),
+            ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr: number }
+                if matches!(**number, ast::Expr::Value(_)) =>
+            {
+                bail!(INVALID_COLUMN_REFERENCE, "{clause} position {expr} is not in select list")
+            }
             ast::Expr::Value(constant) => {
                 let position = match &constant.value {
                     ast::Value::Number(digits, _) => digits.parse::<usize>().ok(),

@@ -6,6 +6,7 @@ mod junction;
 mod lateral;
 mod recursion;
 mod series;
+mod window;
 
 use std::fmt;
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub(crate) use junction::guard_junctions;
 pub(crate) use lateral::Lateral;
 pub(crate) use recursion::recursion;
 pub(crate) use series::Series;
+pub(crate) use window::window;
 
 use crate::planning::Plan;
 

@@ -69,7 +69,8 @@ impl Recursion {
             self.planning
                 .work_tables
                 .insert(self.query.name.clone(), Arc::new(std::mem::replace(&mut self.made, next)));
-            let plan = self.planning.finish(&self.query.recursive_term, self.query.schema.fields()).await?;
+            let round = self.planning.lower_in_order(&self.query.recursive_term, self.query.schema.fields()).await?;
+            let plan = self.planning.finish(round)?;
             self.round = execute_stream(plan, context)?.map_err(Error::from).boxed();
         }
     }

@@ -13,7 +13,7 @@ use drumlin_functions::{AggregateCall, Registry, Typed};
 use drumlin_types::{Result, Type, bail};
 
 use super::condition::split;
-use super::pull_up::{Names, Pulled, export, peel, pull, pull_through};
+use super::pull_up::{Names, Pulled, export, is_sorted, peel, pull, pull_through, values_without_rows};
 use super::results::raise;
 use super::{Definitions, is_over, map_exprs, map_inputs, map_operands, own};
 use crate::planning::too_many_rows;
@@ -42,18 +42,6 @@ fn correlated(expr: &Expr) -> Option<(&Subquery, Captures)> {
 
 fn has_correlated(expr: &Expr) -> bool {
     plan::contains(expr, &mut |part| Subquery::of(part).is_some_and(|(subquery, _)| !subquery.parameters.is_empty()))
-}
-
-/// Whether the rows of `plan` come in an order that a join would lose.
-fn is_sorted(mut plan: &LogicalPlan) -> bool {
-    loop {
-        plan = match (plan, &plan.inputs()[..]) {
-            (LogicalPlan::Sort(_), _) => return true,
-            (LogicalPlan::Aggregate(_), _) => return false,
-            (_, [input]) => input,
-            _ => return false,
-        };
-    }
 }
 
 /// `condition`, evaluated only where `guard` holds.
@@ -291,17 +279,7 @@ impl Decorrelator<'_> {
             return Ok(None);
         };
         let matched = self.names.field("matched", DataType::Boolean);
-        let mut values = Vec::new();
-        for (call, field) in aggregate.aggr_expr.iter().zip(aggregate.schema.fields()) {
-            let (function, _) = self.session.compile_aggregate(call, field.name(), aggregate.input.schema().inner())?;
-            let of_nothing = function.create_accumulator()?.evaluate()?;
-            let value = plan::column(field);
-            values.push(if of_nothing.is_null() {
-                value
-            } else {
-                plan::case(vec![(plan::column(&matched), value)], Some(lit(of_nothing)))
-            });
-        }
+        let values = values_without_rows(&aggregate, &plan::column(&matched), self.session)?;
         let results = Definitions::new(&aggregate.schema, &values).inline_all(results)?;
         let plan = plan::extend(plan, vec![(lit(true), matched)])?;
         self.join_side(Pulled { plan, conditions }, results, captures).map(Some)

@@ -3,6 +3,7 @@
 mod condition;
 mod decorrelate;
 mod distinct;
+mod domain;
 mod fold;
 mod pull_up;
 mod push_down;
@@ -19,6 +20,7 @@ use drumlin_types::Result;
 
 pub(crate) use condition::{conjuncts, equality};
 pub(crate) use decorrelate::decorrelate;
+pub(crate) use domain::{DOMAIN, over_domain};
 pub(crate) use fold::Folder;
 pub(crate) use push_down::push_down;
 

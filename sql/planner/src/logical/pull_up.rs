@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::JoinType;
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Sort};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Sort, lit};
 use drumlin_binder::plan::{self, Computed, Operation, Subquery};
 use drumlin_types::Result;
 
 use super::condition::{equality, split};
 use super::{Definitions, own};
+use crate::session::QuerySession;
 
 /// Makes up column names that neither the binder nor an earlier call has made.
 #[derive(Default)]
@@ -28,12 +29,38 @@ pub(super) struct Pulled {
     pub conditions: Vec<Expr>,
 }
 
-fn is_outer(expr: &Expr) -> bool {
+pub(super) fn is_outer(expr: &Expr) -> bool {
     matches!(expr, Expr::OuterReferenceColumn(..))
 }
 
 fn uses_outer(expr: &Expr) -> bool {
     plan::contains(expr, &mut is_outer)
+}
+
+/// Whether the rows of `plan` come in an order that a join would lose.
+pub(super) fn is_sorted(mut plan: &LogicalPlan) -> bool {
+    loop {
+        plan = match (plan, &plan.inputs()[..]) {
+            (LogicalPlan::Sort(_), _) => return true,
+            (LogicalPlan::Aggregate(_), _) => return false,
+            (_, [input]) => input,
+            _ => return false,
+        };
+    }
+}
+
+/// The results of an aggregation without keys: its columns where `has_rows`, and elsewhere what it gives for no rows.
+pub(super) fn values_without_rows(aggregate: &Aggregate, has_rows: &Expr, session: &QuerySession) -> Result<Vec<Expr>> {
+    let value = |(call, field): (&Expr, &FieldRef)| {
+        let (function, _) = session.compile_aggregate(call, field.name(), aggregate.input.schema().inner())?;
+        let (value, of_nothing) = (plan::column(field), function.create_accumulator()?.evaluate()?);
+        Ok(if of_nothing.is_null() {
+            value
+        } else {
+            plan::case(vec![(has_rows.clone(), value)], Some(lit(of_nothing)))
+        })
+    };
+    aggregate.aggr_expr.iter().zip(aggregate.schema.fields()).map(value).collect()
 }
 
 /// The results of `plan` as expressions over what lies under its topmost projections.

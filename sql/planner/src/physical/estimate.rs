@@ -17,6 +17,8 @@ const OTHER_SELECTIVITY: f64 = 0.4;
 #[derive(Clone, Default)]
 pub(super) struct Estimate {
     pub rows: f64,
+    /// The rows that all joins so far have made.
+    pub joined_rows: f64,
     domains: HashMap<String, Domain>,
 }
 
@@ -30,7 +32,7 @@ struct Domain {
 
 impl Estimate {
     pub fn of_rows(rows: f64) -> Self {
-        Self { rows, domains: HashMap::new() }
+        Self { rows, ..Self::default() }
     }
 
     /// `statistics` describe a scan's result, and `table_rows` its table.
@@ -44,6 +46,7 @@ impl Estimate {
         let names = schema.fields().iter().map(|field| field.name().clone());
         Self {
             rows,
+            joined_rows: 0.0,
             domains: names.zip((0..).map(|position| domain(statistics.column_statistics.get(position)))).collect(),
         }
     }
@@ -94,7 +97,7 @@ impl Estimate {
 
     pub fn joined(mut self, other: Self, rows: f64) -> Self {
         self.domains.extend(other.domains);
-        Self { rows, domains: self.domains }
+        Self { rows, joined_rows: self.joined_rows + other.joined_rows + rows, domains: self.domains }
     }
 }
 

@@ -81,6 +81,11 @@ impl Flow {
         Self { plan, estimate: Estimate::of_rows(rows), is_ordered: false }
     }
 
+    /// A guess at the rows that the plan's joins make.
+    pub fn joined_rows(&self) -> f64 {
+        self.estimate.joined_rows
+    }
+
     fn schema(&self) -> SchemaRef {
         self.plan.schema()
     }
@@ -220,14 +225,16 @@ impl Planning {
             let of_input = Needed(fields.iter().map(|field| field.name().as_str()).collect());
             inputs.push(self.lower(input, &of_input, fetch).await?.renamed(&fields, schema.fields())?);
         }
-        let rows = inputs.iter().map(|input| input.estimate.rows).sum();
+        let mut estimate = Estimate::of_rows(inputs.iter().map(|input| input.estimate.rows).sum());
+        estimate.joined_rows = inputs.iter().map(Flow::joined_rows).sum();
         // Queries count on small or sorted branches coming in the order in which they are written.
-        if inputs.iter().any(|input| input.partitions() > 1 && input.is_large())
-            && !inputs.iter().any(|input| input.is_ordered)
-        {
-            return Ok(Flow::new(UnionExec::try_new(inputs.into_iter().map(|input| input.plan).collect())?, rows));
-        }
-        Ok(Flow::new(exec::concatenate(inputs.into_iter().map(|input| input.gathered().plan).collect(), schema), rows))
+        let is_ordered = inputs.iter().any(|input| input.is_ordered);
+        let plan = if !is_ordered && inputs.iter().any(|input| input.partitions() > 1 && input.is_large()) {
+            UnionExec::try_new(inputs.into_iter().map(|input| input.plan).collect())?
+        } else {
+            exec::concatenate(inputs.into_iter().map(|input| input.gathered().plan).collect(), schema)
+        };
+        Ok(Flow { plan, estimate, is_ordered })
     }
 }
 

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
+use arrow::datatypes::FieldRef;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, Limit, Sort, SortExpr, Window};
 use datafusion::physical_expr::{LexOrdering, Partitioning, PhysicalSortExpr};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::windows::WindowAggExec;
+
 use datafusion::physical_planner::create_window_expr_with_name;
 use drumlin_types::{Result, bail};
 
 use super::{Flow, Needed, no_rows};
+use crate::exec;
 use crate::planning::Planning;
 
 /// The most rows that a sort keeps in a heap, which cannot spill.
@@ -89,19 +91,20 @@ impl Planning {
 
         let partition_by: Vec<_> = first.params.partition_by.iter().map(|key| key.clone().sort(true, false)).collect();
         let keys = self.sort_keys(&[&partition_by[..], &first.params.order_by].concat(), &input)?;
-        let is_parallel = !partition_by.is_empty() && input.is_large() && self.session.threads() > 1;
-        input = if is_parallel {
-            let hashed = self.session.compile_all(&first.params.partition_by, &input.schema())?;
-            input.repartitioned(Partitioning::Hash(hashed, self.session.threads()))?.sorted_apart(keys, None)?
+        let partition_by = self.session.compile_all(&first.params.partition_by, &input.schema())?;
+        input = if !partition_by.is_empty() && input.is_large() && self.session.threads() > 1 {
+            input
+                .repartitioned(Partitioning::Hash(partition_by.clone(), self.session.threads()))?
+                .sorted_apart(keys, None)?
         } else {
             let is_ordered = input.is_ordered;
             Flow { is_ordered, ..input.sorted(keys, None)? }
         };
         let schema = DFSchema::try_from(input.schema())?;
-        let compile = |(call, field): &(&Expr, &arrow::datatypes::FieldRef)| {
+        let compile = |(call, field): &(&Expr, &FieldRef)| {
             create_window_expr_with_name(call, field.name(), &schema, &self.session.props)
         };
         let calls = calls.iter().map(compile).collect::<Result<_, _>>()?;
-        input.then(|input| Ok(Arc::new(WindowAggExec::try_new(calls, input, is_parallel)?)))?.trimmed(needed)
+        input.then(|input| exec::window(input, partition_by, calls))?.trimmed(needed)
     }
 }

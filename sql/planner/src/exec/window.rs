@@ -1,0 +1,102 @@
+//! Window functions over sorted rows.
+//!
+//! DataFusion's operator for whole partitions holds all its input at once, outside the memory budget. This one holds
+//! only the partition that has not ended yet.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::{concat, concat_batches, partition};
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::window::WindowExpr;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use drumlin_types::Result;
+use futures::{StreamExt, TryStreamExt};
+
+use super::{Batches, HeldRows, OperatorExec, batch_of, evaluate_all, read};
+use crate::planning::Plan;
+
+/// Adds the results of `calls` to `input`, each partition of which is sorted by `partition_by` and then as they need.
+pub(crate) fn window(input: Plan, partition_by: Vec<PhysicalExprRef>, calls: Vec<Arc<dyn WindowExpr>>) -> Result<Plan> {
+    let added = calls.iter().map(|call| Ok(call.field()?)).collect::<Result<Vec<_>>>()?;
+    let schema = Arc::new(Schema::new([&input.schema().fields()[..], &added].concat()));
+    let names: Vec<_> = calls.iter().map(|call| call.name()).collect();
+    let description = names.join(", ");
+    let partitions = input.output_partitioning().partition_count();
+    let operator = OperatorExec::new(
+        "WindowExec",
+        Arc::clone(&schema),
+        partitions,
+        vec![input],
+        move |inputs, partition, context| {
+            let batch_rows = context.session_config().batch_size();
+            let windows = Windows {
+                input: read(&inputs[0], partition, Arc::clone(&context))?.fuse().boxed(),
+                open: HeldRows::new(inputs[0].schema(), &context),
+                partition_by: partition_by.clone(),
+                calls: calls.clone(),
+                schema: Arc::clone(&schema),
+                context,
+            };
+            let step = async |mut windows: Windows| {
+                Ok::<_, drumlin_types::Error>(windows.next_rows().await?.map(|rows| (rows, windows)))
+            };
+            let in_batches = move |rows: RecordBatch| {
+                let starts = (0..rows.num_rows()).step_by(batch_rows);
+                futures::stream::iter(
+                    starts.map(move |start| Ok(rows.slice(start, batch_rows.min(rows.num_rows() - start)))),
+                )
+            };
+            Ok(futures::stream::try_unfold(windows, step).map_ok(in_batches).try_flatten().boxed())
+        },
+    );
+    Ok(operator.described(move || description.clone()))
+}
+
+struct Windows {
+    input: Batches,
+    /// The rows that have come since the last result.
+    open: HeldRows,
+    partition_by: Vec<PhysicalExprRef>,
+    calls: Vec<Arc<dyn WindowExpr>>,
+    schema: SchemaRef,
+    context: Arc<TaskContext>,
+}
+
+impl Windows {
+    /// The results for one or more whole partitions.
+    async fn next_rows(&mut self) -> Result<Option<RecordBatch>> {
+        let mut rest = HeldRows::new(Arc::clone(self.open.schema()), &self.context);
+        while let Some(batch) = self.input.try_next().await? {
+            let last_start = self.partitions(&batch)?.last().map_or(0, |last| last.start);
+            if last_start > 0 {
+                self.open.push(batch.slice(0, last_start))?;
+                rest.push(batch.slice(last_start, batch.num_rows() - last_start))?;
+                break;
+            }
+            self.open.push(batch)?;
+        }
+        let ended = std::mem::replace(&mut self.open, rest);
+        (ended.row_count() > 0).then(|| self.compute(&concat_batches(ended.schema(), ended.batches())?)).transpose()
+    }
+
+    fn partitions(&self, rows: &RecordBatch) -> Result<Vec<std::ops::Range<usize>>> {
+        if self.partition_by.is_empty() {
+            return Ok(std::iter::once(0..rows.num_rows()).collect());
+        }
+        Ok(partition(&evaluate_all(&self.partition_by, rows)?)?.ranges())
+    }
+
+    fn compute(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let partitions: Vec<_> =
+            self.partitions(rows)?.into_iter().map(|range| rows.slice(range.start, range.len())).collect();
+        let mut columns = rows.columns().to_vec();
+        for call in &self.calls {
+            let results = partitions.iter().map(|rows| call.evaluate(rows)).collect::<Result<Vec<ArrayRef>, _>>()?;
+            columns.push(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
+        }
+        batch_of(&self.schema, columns, rows.num_rows())
+    }
+}
