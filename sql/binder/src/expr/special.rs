@@ -1,13 +1,13 @@
 //! The forms with syntax of their own that are calls underneath, as they are in PostgreSQL's grammar.
 
 use drumlin_functions::{self as functions, Typed};
-use drumlin_types::{Result, Type, bail};
-use sqlparser::ast::{self, Expr as Form};
+use drumlin_types::{CastContext, Result, Type, bail};
+use sqlparser::ast::{self, Expr as Form, JsonPredicateType};
 
 use super::literal::field_name;
-use super::{Context, negate_if};
+use super::{Context, boolean, negate_if};
 use crate::names::trim_function;
-use crate::{Binder, object_name};
+use crate::{Binder, object_name, plan};
 
 /// Text always sorts by its bytes, which is what these collations ask for.
 const BYTE_COLLATIONS: [&str; 6] = ["default", "C", "POSIX", "ucs_basic", "pg_c_utf8", "pg_unicode_fast"];
@@ -57,6 +57,19 @@ impl Binder<'_> {
                 let form = Typed::text(form.as_ref().map_or_else(|| "NFC".to_owned(), ToString::to_string));
                 Ok(negate_if(*negated, functions::scalar("is_normalized", [self.bind(expr, context)?, form])?))
             }
+            Form::IsJson {
+                expr,
+                kind,
+                unique_keys: None | Some(ast::JsonKeyUniqueness::WithoutUniqueKeys),
+                negated,
+            } => Ok(negate_if(*negated, self.is_json(expr, kind.as_ref(), context)?)),
+            Form::Dictionary(entries) => {
+                let mut arguments = Vec::new();
+                for entry in entries {
+                    arguments.extend([Typed::text(&entry.key.value), self.bind(&entry.value, context)?]);
+                }
+                functions::scalar("map", arguments)
+            }
             Form::Collate { expr, collation } => self.collate(expr, collation, context),
             Form::Rollup(_) | Form::Cube(_) | Form::GroupingSets(_) | Form::Wildcard(_) => {
                 bail!(SYNTAX_ERROR, "syntax error at or near \"{}\"", excerpt(expr))
@@ -89,6 +102,24 @@ impl Binder<'_> {
             None => self.bind(pattern, context)?,
         };
         functions::operator(symbol, [text, pattern])
+    }
+
+    fn is_json(&mut self, operand: &ast::Expr, kind: Option<&JsonPredicateType>, context: Context) -> Result<Typed> {
+        let value = self.bind(operand, context)?;
+        if !(value.ty.is_string() || matches!(value.ty, Type::Unknown | Type::Json | Type::Jsonb)) {
+            bail!(DATATYPE_MISMATCH, "cannot use type {} in IS JSON predicate", value.ty.name());
+        }
+        let text = self.cast(value, &Type::Text, CastContext::Explicit)?;
+        let is_valid = functions::scalar("pg_input_is_valid", [text.clone(), Typed::text("json")])?;
+        let (kinds, is_other): (&[&str], _) = match kind {
+            None | Some(JsonPredicateType::Value) => return Ok(is_valid),
+            Some(JsonPredicateType::Array) => (&["array"], false),
+            Some(JsonPredicateType::Object) => (&["object"], false),
+            Some(JsonPredicateType::Scalar) => (&["array", "object"], true),
+        };
+        let found = functions::scalar("json_typeof", [text.cast_to(&Type::Json)?])?;
+        let is_of_kind = functions::in_list(found, kinds.iter().copied().map(Typed::text).collect(), is_other)?;
+        Ok(boolean(plan::case(vec![(is_valid.expr.clone(), is_of_kind.expr)], Some(is_valid.expr))))
     }
 
     fn collate(&mut self, operand: &ast::Expr, collation: &ast::ObjectName, context: Context) -> Result<Typed> {

@@ -25,6 +25,16 @@ impl Binder<'_> {
         self.nested(item.joins.len(), |binder| {
             let mut rows = binder.factor(&item.relation, start)?;
             for join in &item.joins {
+                if let JoinOperator::ArrayJoin | JoinOperator::InnerArrayJoin | JoinOperator::LeftArrayJoin =
+                    join.join_operator
+                {
+                    rows = binder.array_join_clause(
+                        rows,
+                        &join.relation,
+                        join.join_operator == JoinOperator::LeftArrayJoin,
+                    )?;
+                    continue;
+                }
                 let (kind, constraint) = join_kind(&join.join_operator)?;
                 let sides = binder.beside(rows, |binder| binder.factor(&join.relation, start))?;
                 rows = binder.join_sides(sides, kind, constraint)?;

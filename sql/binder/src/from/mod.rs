@@ -3,6 +3,7 @@
 //! Each item is bound inside the scope of the items before it, which only a LATERAL item can see. If it took nothing
 //! from there, it is joined as usual. Otherwise it becomes a subquery of a lateral join.
 
+mod array_join;
 mod function;
 mod join;
 
