@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use quick_cache::Weighter;
 
+use crate::curve::RecentScales;
 use crate::{Error, Result};
 
 /// The cache is sharded, and an entry must fit in one shard. Claiming few entries keeps the shards few and large.
@@ -39,24 +40,28 @@ impl Weighter<CacheKey, (Cached, usize)> for ByBytes {
     }
 }
 
-pub struct Cache(quick_cache::sync::Cache<CacheKey, (Cached, usize), ByBytes>);
+pub struct Cache {
+    entries: quick_cache::sync::Cache<CacheKey, (Cached, usize), ByBytes>,
+    pub(crate) curve_scales: RecentScales,
+}
 
 impl Cache {
     pub fn new(bytes_max: usize) -> Self {
-        Self(quick_cache::sync::Cache::with_weighter(ENTRIES_ESTIMATE, bytes_max as u64, ByBytes))
+        let entries = quick_cache::sync::Cache::with_weighter(ENTRIES_ESTIMATE, bytes_max as u64, ByBytes);
+        Self { entries, curve_scales: RecentScales::default() }
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.weight() as usize
+        self.entries.weight() as usize
     }
 
     /// `load` gives the value and its size. Two threads may both run it: that is rare, and spares them waiting.
     pub(crate) fn get_any(&self, key: CacheKey, load: &mut dyn FnMut() -> Result<(Cached, usize)>) -> Result<Cached> {
-        if let Some((value, _)) = self.0.get(&key) {
+        if let Some((value, _)) = self.entries.get(&key) {
             return Ok(value);
         }
         let (value, bytes) = load()?;
-        self.0.insert(key, (value.clone(), bytes));
+        self.entries.insert(key, (value.clone(), bytes));
         Ok(value)
     }
 
@@ -70,6 +75,6 @@ impl Cache {
     }
 
     pub(crate) fn forget(&self, file: u64) {
-        self.0.retain(|key, _| key.file != file);
+        self.entries.retain(|key, _| key.file != file);
     }
 }

@@ -3,13 +3,16 @@
 //! A coordinate is a value's rank among sampled quantiles of its column, so neither skew nor a small range starves a
 //! column. The curve only orders rows. Pruning uses the columns' true bounds, so a poor scale costs time, never a row.
 
+use std::sync::{Arc, Weak};
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::Decimal128Type;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::flat;
 use crate::encoding::ordinal::{Number, to_ordinals};
-use crate::{ColumnId, Curve, Error, KeyElement, Result};
+use crate::{ColumnId, Curve, Error, KeyElement, Result, TableLayout};
 
 const RANK_BITS_MAX: u32 = 10;
 const COLUMNS_MAX: usize = 8;
@@ -76,10 +79,12 @@ impl CurveScale {
 
     fn ranks(&self, columns: &[ArrayRef]) -> Result<Vec<Vec<u16>>> {
         let ranks = |(axis, values): (&Axis, &ArrayRef)| match axis {
-            Axis::Strings(cuts) => map_strings(values, |value| rank(cuts, |cut| cut.as_slice() < value)),
+            Axis::Strings(cuts) => {
+                map_strings(values, |value| rank_at(cuts, cuts.partition_point(|(cut, _)| cut.as_slice() < value)))
+            }
             Axis::Numbers(cuts) => {
                 let numbers = numbers(values).ok_or_else(|| Error::Invalid("a curve's column changed type".into()))?;
-                Ok(numbers.iter().map(|value| rank(cuts, |cut| cut < value)).collect())
+                Ok(number_ranks(cuts, &numbers))
             }
         };
         self.0.iter().zip(columns).map(ranks).collect()
@@ -145,9 +150,47 @@ fn cuts<T: Ord + Clone>(mut sample: Vec<T>, bits: u32) -> Vec<(T, u16)> {
     cuts
 }
 
-#[inline]
-fn rank<T>(cuts: &[(T, u16)], is_less: impl Fn(&T) -> bool) -> u16 {
-    cuts.get(cuts.partition_point(|(cut, _)| is_less(cut))).or(cuts.last()).map_or(0, |(_, rank)| *rank)
+fn rank_at<T>(cuts: &[(T, u16)], index: usize) -> u16 {
+    cuts.get(index).or(cuts.last()).map_or(0, |(_, rank)| *rank)
+}
+
+/// A binary search of many values in step, so that their loads overlap.
+fn number_ranks(cuts: &[(i64, u16)], values: &[i64]) -> Vec<u16> {
+    const CUTS_MAX: usize = 1 << RANK_BITS_MAX;
+    let padded: [i64; CUTS_MAX] = std::array::from_fn(|index| cuts.get(index).map_or(i64::MAX, |(cut, _)| *cut));
+    let mut indexes = vec![0u16; values.len()];
+    for (indexes, values) in indexes.chunks_mut(256).zip(values.chunks(256)) {
+        for bit in (0..RANK_BITS_MAX).rev() {
+            for (index, &value) in indexes.iter_mut().zip(values) {
+                *index |= u16::from(padded[(usize::from(*index) + (1 << bit) - 1) % CUTS_MAX] < value) << bit;
+            }
+        }
+        indexes.iter_mut().for_each(|index| *index = rank_at(cuts, usize::from(*index)));
+    }
+    indexes
+}
+
+/// The scales that each table's writers used last. Writers that work side by side start from these, since parts with
+/// the same scales merge without being sorted again.
+#[derive(Default)]
+pub struct RecentScales(Mutex<Vec<(Weak<TableLayout>, Vec<CurveScale>)>>);
+
+impl RecentScales {
+    pub fn choose(
+        &self,
+        layout: &Arc<TableLayout>,
+        sample: &dyn Fn(ColumnId) -> Result<ArrayRef>,
+    ) -> Result<Vec<CurveScale>> {
+        if layout.plain_key_prefix().count() == layout.key.len() {
+            return Ok(vec![]);
+        }
+        let (mut recent, table) = (self.0.lock(), Arc::downgrade(layout));
+        let last = recent.iter().find(|(known, _)| known.ptr_eq(&table)).map(|(_, scales)| scales.as_slice());
+        let scales = choose_scales(&layout.key, last.as_slice(), sample)?;
+        recent.retain(|(known, _)| known.strong_count() > 0 && !known.ptr_eq(&table));
+        recent.push((table, scales.clone()));
+        Ok(scales)
+    }
 }
 
 /// Changes coordinates so that interleaving their bits gives the position on the Hilbert curve. This is Skilling's
@@ -176,8 +219,6 @@ fn to_hilbert(axes: &mut [Vec<u16>], bits: u32) {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use arrow::array::Int64Array;
 
     use super::*;

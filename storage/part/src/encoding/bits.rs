@@ -3,6 +3,9 @@
 //! Value `i` lies in lane `i % 16`. Each lane is a stream of 32-bit words, and the words of the 16 lanes are
 //! interleaved. So one shift by the same amount unpacks 16 neighbours, at any width, and a single value is two loads
 //! away.
+//!
+//! Functions with a version for each instruction set use plain loops: an adapter such as `fold` may not be inlined,
+//! and then runs with the oldest set.
 
 use arrow::buffer::{BooleanBuffer, Buffer};
 use multiversion::multiversion;
@@ -14,6 +17,8 @@ const _: () = assert!(cfg!(target_endian = "little"), "words are copied to and f
 const LANES: usize = 16;
 const WORD_BYTES: usize = LANES * 4;
 const MASK_BITS: usize = 64;
+/// Masks are made this many values at a time, through one byte for each. Bits past the last value are arbitrary.
+const TILE_VALUES: usize = 1024;
 
 /// Packed numbers of up to 32 bits.
 #[derive(Clone, Copy)]
@@ -65,17 +70,21 @@ pub fn pack(values: &[u64], skip: u32, width: u32, out: &mut Vec<u8>) {
     }
 }
 
+/// Fills `out` from `first_group` on, as far as the plane has words.
 #[inline(always)]
-fn unpack_group(plane: Plane, group: usize) -> [u32; LANES] {
-    let bit = group * plane.width as usize;
-    let (word, shift, mask) = (bit / 32, bit as u32 % 32, low_bits(plane.width));
-    let load = |word: usize| -> [u32; LANES] { bytemuck::cast(*plane.words.get(word).unwrap_or(&[0; WORD_BYTES])) };
-    let (low, high) = (load(word), load(word + 1));
-    let mut values = [0; LANES];
-    for lane in 0..LANES {
-        values[lane] = ((low[lane] >> shift) | ((high[lane] << 1) << (31 - shift))) & mask;
+fn unpack_groups<T>(plane: Plane, first_group: usize, out: &mut [[T; LANES]], convert: impl Fn(u32) -> T) {
+    let (mask, mut bit) = (low_bits(plane.width), first_group * plane.width as usize);
+    for out in out {
+        // Leaving the loop early also keeps the compiler from vectorizing across groups, with slow gathers.
+        let Some(low) = plane.words.get(bit / 32) else { break };
+        let high = plane.words.get(bit / 32 + 1).unwrap_or(low);
+        let (low, high, shift): ([u32; LANES], [u32; LANES], _) =
+            (bytemuck::cast(*low), bytemuck::cast(*high), bit % 32);
+        for lane in 0..LANES {
+            out[lane] = convert(((low[lane] >> shift) | ((high[lane] << 1) << (31 - shift))) & mask);
+        }
+        bit += plane.width as usize;
     }
-    values
 }
 
 /// An integer that values are decoded into. Arithmetic wraps, so a narrow type gets the low bits of the value.
@@ -113,13 +122,8 @@ word!(u32, i64);
 /// `base + step * value` for each value.
 #[multiversion(targets = "simd")]
 pub fn unpack<T: Word>(plane: Plane<'_>, len: usize, base: T, step: T) -> Vec<T> {
-    let mut out = vec![T::default(); len.next_multiple_of(LANES)];
-    for (group, out) in out.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
-        let values = unpack_group(plane, group);
-        for lane in 0..LANES {
-            out[lane] = base.plus(step.times(T::widen(values[lane])));
-        }
-    }
+    let mut out = vec![if plane.width == 0 { base } else { T::default() }; len.next_multiple_of(LANES)];
+    unpack_groups(plane, 0, out.as_chunks_mut().0, |value| base.plus(step.times(T::widen(value))));
     out.truncate(len);
     out
 }
@@ -127,41 +131,34 @@ pub fn unpack<T: Word>(plane: Plane<'_>, len: usize, base: T, step: T) -> Vec<T>
 /// Which values lie in `low..=low + span`.
 #[multiversion(targets = "simd")]
 pub fn match_range(plane: Plane<'_>, len: usize, low: u32, span: u32) -> Vec<u64> {
-    let mut mask = vec![0; len.div_ceil(MASK_BITS)];
-    for (index, word) in mask.iter_mut().enumerate() {
-        let mut flags = [[0u8; LANES]; MASK_BITS / LANES];
-        for (group, flags) in flags.iter_mut().enumerate() {
-            let values = unpack_group(plane, index * (MASK_BITS / LANES) + group);
-            for lane in 0..LANES {
-                flags[lane] = u8::from(values[lane].wrapping_sub(low) <= span);
-            }
-        }
-        *word = gather_flags(bytemuck::cast(flags));
+    let (mut mask, mut flags) = (empty_mask(len), [u8::from(low == 0); TILE_VALUES]);
+    for (tile, mask) in mask.chunks_mut(TILE_VALUES / MASK_BITS).enumerate() {
+        let is_inside = |value: u32| u8::from(value.wrapping_sub(low) <= span);
+        unpack_groups(plane, tile * TILE_VALUES / LANES, flags.as_chunks_mut().0, is_inside);
+        gather_flags(&flags, mask);
     }
     mask
 }
 
-/// Makes one bit of each byte, which must be 0 or 1.
+/// Makes one bit of each flag, which must be 0 or 1.
 #[inline(always)]
-fn gather_flags(flags: [u64; 8]) -> u64 {
+fn gather_flags(flags: &[u8; TILE_VALUES], mask: &mut [u64]) {
+    // The product has the low bit of each of the eight bytes in its top byte.
     const SPREAD: u64 = 0x0102_0408_1020_4080;
-    let mut bytes = [0; 8];
-    for index in 0..8 {
-        bytes[index] = (flags[index].wrapping_mul(SPREAD) >> 56) as u8;
+    for (bits, flags) in bytemuck::cast_slice_mut::<u64, u8>(mask).iter_mut().zip(flags.as_chunks().0) {
+        *bits = (u64::from_le_bytes(*flags).wrapping_mul(SPREAD) >> 56) as u8;
     }
-    u64::from_le_bytes(bytes)
 }
 
 /// One bit for each value.
 #[multiversion(targets = "simd")]
 pub fn match_each<T: Copy, F: Fn(T) -> bool>(values: &[T], test: F) -> Vec<u64> {
-    let mut mask = Vec::with_capacity(values.len().div_ceil(MASK_BITS));
-    for chunk in values.chunks(MASK_BITS) {
-        let mut flags = [0u8; MASK_BITS];
-        for (flag, &value) in flags.iter_mut().zip(chunk) {
+    let (mut mask, mut flags) = (empty_mask(values.len()), [0; TILE_VALUES]);
+    for (tile, mask) in values.chunks(TILE_VALUES).zip(mask.chunks_mut(TILE_VALUES / MASK_BITS)) {
+        for (flag, &value) in flags.iter_mut().zip(tile) {
             *flag = u8::from(test(value));
         }
-        mask.push(gather_flags(bytemuck::cast(flags)));
+        gather_flags(&flags, mask);
     }
     mask
 }
@@ -169,20 +166,24 @@ pub fn match_each<T: Copy, F: Fn(T) -> bool>(values: &[T], test: F) -> Vec<u64> 
 /// One bit for each value but the last: whether the next differs. `values` must not be empty.
 #[multiversion(targets = "simd")]
 pub fn changes(values: &[i64]) -> Vec<u64> {
-    let mut mask = Vec::with_capacity(values.len().div_ceil(MASK_BITS));
-    for (chunk, next) in values.chunks(MASK_BITS).zip(values[1..].chunks(MASK_BITS)) {
-        let mut flags = [0u8; MASK_BITS];
-        for (flag, (value, next)) in flags.iter_mut().zip(chunk.iter().zip(next)) {
+    let (mut mask, mut flags) = (empty_mask(values.len() - 1), [0; TILE_VALUES]);
+    for (tile, mask) in mask.chunks_mut(TILE_VALUES / MASK_BITS).enumerate() {
+        let values = &values[tile * TILE_VALUES..];
+        for (flag, (value, next)) in flags.iter_mut().zip(values.iter().zip(&values[1..])) {
             *flag = u8::from(value != next);
         }
-        mask.push(gather_flags(bytemuck::cast(flags)));
+        gather_flags(&flags, mask);
     }
     mask
 }
 
 #[multiversion(targets = "simd")]
 pub fn largest(values: &[u32]) -> u32 {
-    values.iter().fold(0, |largest, &value| largest.max(value))
+    let mut largest = 0;
+    for &value in values {
+        largest = value.max(largest);
+    }
+    largest
 }
 
 pub fn set_bit(mask: &mut [u64], index: usize, value: bool) {

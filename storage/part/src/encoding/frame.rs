@@ -29,7 +29,12 @@ pub struct Shape {
 
 #[multiversion(targets = "simd")]
 pub fn min_max(values: &[i64]) -> (i64, i64) {
-    values.iter().fold((i64::MAX, i64::MIN), |(min, max), &value| (min.min(value), max.max(value)))
+    let (mut min, mut max) = (i64::MAX, i64::MIN);
+    for &value in values {
+        min = if value < min { value } else { min };
+        max = if value > max { value } else { max };
+    }
+    (min, max)
 }
 
 /// Divides multiples of a number by multiplying with its inverse modulo 2^64, which vectorizes.
@@ -68,7 +73,10 @@ fn common_step(values: &[i64], min: i64, max: i64) -> u64 {
     let mut step = max.abs_diff(min).max(1);
     let mut divisor = Divisor::new(step);
     for chunk in values.chunks(256) {
-        let largest = chunk.iter().fold(0, |largest, value| divisor.divide(value.abs_diff(min)).max(largest));
+        let mut largest = 0;
+        for value in chunk {
+            largest = divisor.divide(value.abs_diff(min)).max(largest);
+        }
         if largest > divisor.quotient_max {
             for value in chunk {
                 if divisor.divide(value.abs_diff(min)) > divisor.quotient_max {

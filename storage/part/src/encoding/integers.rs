@@ -72,7 +72,11 @@ fn neighbours_are_close(values: &[i64]) -> bool {
 
 #[multiversion(targets = "simd")]
 fn count_runs(values: &[i64]) -> usize {
-    1 + values.iter().zip(&values[1..]).map(|(a, b)| usize::from(a != b)).sum::<usize>()
+    let mut runs = 1;
+    for (value, next) in values.iter().zip(&values[1..]) {
+        runs += usize::from(value != next);
+    }
+    runs
 }
 
 fn encode_runs(values: &[i64], out: &mut Vec<u8>) {

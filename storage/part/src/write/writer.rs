@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 
 use super::{ColumnBuffer, ColumnData, PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max, sort};
-use crate::curve::{self, CurveScale};
+use crate::curve;
 use crate::encoding::{flat, put_varint};
 use crate::file::UnfinishedFiles;
 use crate::layout::unknown_column;
@@ -34,8 +34,6 @@ pub struct PartWriter {
     buffers: Vec<(ColumnId, ColumnBuffer)>,
     rows: usize,
     reservation: Reservation,
-    /// Kept while they fit the rows, since parts with the same scales merge without sorting again.
-    scales: Vec<CurveScale>,
     parts: Vec<Arc<Part>>,
     /// For each row written so far, if asked for.
     places: Option<Vec<(u32, u32)>>,
@@ -78,7 +76,6 @@ impl PartWriter {
             cancel,
             buffers: vec![],
             rows: 0,
-            scales: vec![],
             parts: vec![],
             places: None,
         }
@@ -142,9 +139,9 @@ impl PartWriter {
         let columns = self.buffers.drain(..).map(|(id, buffer)| Ok((id, Arc::new(buffer.finish()?))));
         let source = Buffered(columns.collect::<Result<_>>()?);
         let sample = curve::sample_rows(rows as u64).map(|row| row as u32).collect::<Vec<_>>();
-        self.scales = curve::choose_scales(&layout.key, &[&self.scales], &|id| source.column(id)?.array(&sample))?;
+        let scales = self.resources.cache.curve_scales.choose(&layout, &|id| source.column(id)?.array(&sample))?;
         let key: Vec<_> = layout.partition.iter().map(|&id| KeyElement::Column(id)).chain(layout.key.clone()).collect();
-        let order = sort(&source, rows, &key, &self.scales, &self.cancel)?;
+        let order = sort(&source, rows, &key, &scales, &self.cancel)?;
 
         let partition = layout.partition.iter().map(|&id| source.column(id)).collect::<Result<Vec<_>>>()?;
         let equalities: Vec<_> = partition.iter().map(|column| column.equality()).collect();
@@ -157,7 +154,7 @@ impl PartWriter {
             (order, rest) = rest.split_at(len);
             let values = partition.iter().map(|column| column.array(&[first])).collect::<Result<Vec<_>>>()?;
             let file = self.files.create((self.next_path)())?;
-            let mut part = PartBuilder::new(file, &layout, &self.scales, (&identify(&values)?, &layout.partition))?;
+            let mut part = PartBuilder::new(file, &layout, &scales, (&identify(&values)?, &layout.partition))?;
             for segment in order.chunks(segment_rows_max(&layout)) {
                 part.push_segment(&source, segment, (bytes * segment.len() / rows) as u64, &self.cancel)?;
             }
