@@ -23,6 +23,8 @@ pub enum Error {
     Conflict,
     #[error("deadlock detected")]
     Deadlock,
+    #[error("canceling statement due to lock timeout")]
+    LockTimeout,
     #[error("table {0} does not exist; it may have been dropped by another transaction")]
     NoSuchTable(TableId),
     #[error("data folder \"{}\" is in use by another server; stop that one or choose another folder", .0.display())]

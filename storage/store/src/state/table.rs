@@ -10,7 +10,7 @@ use roaring::RoaringBitmap;
 
 use super::buffer::{Buffer, Buffered};
 use super::change::TableChange;
-use super::row_set::Lineage;
+use super::row_set::{Lineage, RowSet};
 use crate::{Error, Result, SourceId};
 
 #[derive(Clone, Default)]
@@ -168,6 +168,12 @@ impl TableData {
         };
         *Arc::make_mut(deleted.get_or_insert_default()) |= rows;
         Ok(())
+    }
+
+    /// Deletes those of `rows` that this version of the table has.
+    pub(crate) fn delete_set(&mut self, mut rows: RowSet) -> Result<()> {
+        rows.follow(self);
+        rows.iter().try_for_each(|(id, rows)| self.delete_rows(id, rows))
     }
 
     /// The changes that make this table from an empty one.

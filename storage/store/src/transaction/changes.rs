@@ -63,11 +63,7 @@ impl TableChanges {
             (Fate::Created | Fate::Truncated, _) => return Ok(Some(self.own.clone())),
             (Fate::Kept, Some(committed)) => TableData::clone(committed),
         };
-        let mut deleted = self.deleted.clone();
-        deleted.follow(&table);
-        for (id, rows) in deleted.iter() {
-            table.delete_rows(id, rows)?;
-        }
+        table.delete_set(self.deleted.clone())?;
         if !self.own.parts.is_empty() {
             Arc::make_mut(&mut table.parts).extend_from_slice(&self.own.parts);
         }

@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use drumlin_part::{MemoryBudget, Reservation};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
 use super::unique::KeyHash;
 use crate::store::Shared;
@@ -79,6 +81,8 @@ pub(crate) struct Locks {
     id: Option<HolderId>,
     epoch: u32,
     memory: Reservation,
+    /// How long one request may wait.
+    pub timeout: Option<Duration>,
 }
 
 /// The locks that were held at some moment.
@@ -108,7 +112,7 @@ fn attempt<T>(
 
 impl Locks {
     pub fn new(table: Arc<LockTable>, memory: Arc<dyn MemoryBudget>) -> Self {
-        Self { table, id: None, epoch: 0, memory: Reservation::new(memory) }
+        Self { table, id: None, epoch: 0, memory: Reservation::new(memory), timeout: None }
     }
 
     pub async fn lock(&mut self, lock: Lock, mode: LockMode) -> Result<()> {
@@ -145,6 +149,14 @@ impl Locks {
             Ok(attempt(me, others, blocks, |me| Arc::make_mut(me.rows.entry(table).or_default()).union(&rows)))
         })
         .await
+    }
+
+    pub fn rows_of_others(&self, table: TableId) -> RowSet {
+        let mut rows = RowSet::default();
+        let holders = self.table.holders.lock();
+        let others = holders.iter().filter(|(id, _)| Some(**id) != self.id);
+        others.filter_map(|(_, other)| other.rows.get(&table)).for_each(|held| rows.union(held));
+        rows
     }
 
     /// Whether the rows are all alive, and nobody else holds one.
@@ -249,6 +261,7 @@ impl Locks {
         let table = &*self.table;
         let id = *self.id.get_or_insert_with(|| table.next_holder.fetch_add(1, Ordering::Relaxed));
         let _waiting = Waiting { table, id };
+        let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
         loop {
             let released = table.released.notified();
             {
@@ -265,7 +278,10 @@ impl Locks {
                     return Err(Error::Deadlock);
                 }
             }
-            released.await;
+            match deadline {
+                Some(deadline) => timeout_at(deadline, released).await.map_err(|_| Error::LockTimeout)?,
+                None => released.await,
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod locks;
 pub(crate) mod unique;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use drumlin_part::{Cancel, Rows, TableLayout};
 
@@ -206,6 +207,18 @@ impl Transaction {
             self.table_mut(table).own.buffers.clear();
         }
         Ok(())
+    }
+
+    /// Bounds each later wait for a lock.
+    pub fn set_lock_timeout(&mut self, timeout: Option<Duration>) {
+        self.locks.timeout = timeout;
+    }
+
+    /// `version` without the rows of `table` that other transactions hold now.
+    pub fn without_locked_rows(&self, version: &Version, table: TableId) -> Result<Version> {
+        let mut version = version.clone();
+        version.table_mut(table)?.delete_set(self.locks.rows_of_others(table))?;
+        Ok(version)
     }
 
     /// Waits for a lock, which is held to the end of the transaction or until it rolls back past this point.
