@@ -16,7 +16,7 @@ use crate::{ColumnId, Curve, Error, KeyElement, Result, TableLayout};
 
 const RANK_BITS_MAX: u32 = 10;
 const COLUMNS_MAX: usize = 8;
-const SAMPLE_ROWS: u64 = 8192;
+pub const SAMPLE_ROWS: u64 = 8192;
 const CUT_BYTES_MAX: usize = 64;
 /// A scale is kept while no sampled value's rank is off by more than this share. Chance alone gives about 2%.
 const DRIFT_MAX: f64 = 0.04;
@@ -30,13 +30,6 @@ pub struct CurveScale(Vec<Axis>);
 enum Axis {
     Numbers(Vec<(i64, u16)>),
     Strings(Vec<(Vec<u8>, u16)>),
-}
-
-/// Evenly spread, but with no period that the data could share.
-pub fn sample_rows(rows: u64) -> impl Iterator<Item = u64> {
-    let count = rows.min(SAMPLE_ROWS);
-    (0..count)
-        .map(move |index| index * rows / count + xxhash_rust::xxh3::xxh3_64(&index.to_le_bytes()) % (rows / count))
 }
 
 /// One scale for each curve of the key: the first of `candidates` that fits the sample, or else new ones.

@@ -13,7 +13,7 @@ use drumlin_text::Tokenizer;
 use serde::{Deserialize, Serialize};
 
 use crate::curve::CurveScale;
-use crate::{ColumnId, IndexKind, KeyElement};
+use crate::{ColumnId, DocumentPath, IndexKind, KeyElement};
 
 pub const MAGIC: [u8; 8] = *b"DRUMPART";
 pub const VERSION: u32 = 1;
@@ -37,7 +37,7 @@ pub struct Footer {
     pub segments: Vec<SegmentEntry>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct SegmentEntry {
     pub rows: u32,
     /// Of every granule but the last.
@@ -46,6 +46,15 @@ pub struct SegmentEntry {
     pub decoded_bytes: u64,
     pub columns: Vec<ColumnEntry>,
     pub indexes: Vec<IndexEntry>,
+    pub paths: Vec<PathEntry>,
+}
+
+/// A text column of the values at one path of a column of documents.
+#[derive(Serialize, Deserialize)]
+pub struct PathEntry {
+    pub column: ColumnId,
+    pub path: DocumentPath,
+    pub extent: Extent,
 }
 
 #[derive(Serialize, Deserialize)]

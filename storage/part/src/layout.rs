@@ -9,7 +9,7 @@ use drumlin_text::Tokenizer;
 use serde::{Deserialize, Serialize};
 
 use crate::rows::conform;
-use crate::{Error, Result};
+use crate::{DocumentFormat, DocumentPath, Error, Result};
 
 /// Names a column or a derived column for the life of its table. An id never changes its type or its expression.
 pub type ColumnId = u32;
@@ -26,6 +26,8 @@ pub struct TableLayout {
     /// Rows that differ in these columns never share a part.
     pub partition: Vec<ColumnId>,
     pub indexes: Vec<Index>,
+    /// The columns whose frequent paths are also stored on their own.
+    pub documents: Vec<(ColumnId, Arc<dyn DocumentFormat>)>,
     /// At least 1. Values over 65,536 are treated as 65,536.
     pub granule_rows: usize,
 }
@@ -51,6 +53,11 @@ pub struct DerivedColumn {
 pub trait Derivation: Debug + Send + Sync {
     /// `inputs` hold `rows` values each, in their columns' types. So must the result.
     fn compute(&self, inputs: &[ArrayRef], rows: usize) -> Result<ArrayRef>;
+
+    /// The path that it reads from its one input, for the columns that [`TableLayout::with_stored_paths`] adds.
+    fn document_path(&self) -> Option<&DocumentPath> {
+        None
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,7 +144,15 @@ impl TableLayout {
     /// A table with no key, partitions or indexes.
     pub fn new(columns: Vec<Column>) -> Self {
         let granule_rows = DEFAULT_GRANULE_ROWS;
-        Self { columns, derived: vec![], key: vec![], partition: vec![], indexes: vec![], granule_rows }
+        Self {
+            columns,
+            derived: vec![],
+            key: vec![],
+            partition: vec![],
+            indexes: vec![],
+            documents: vec![],
+            granule_rows,
+        }
     }
 
     pub fn column(&self, id: ColumnId) -> Option<&Column> {
@@ -166,13 +181,17 @@ impl TableLayout {
         self.key.iter().map_while(|element| if let KeyElement::Column(id) = element { Some(*id) } else { None })
     }
 
+    /// Whether the key, the partition or a minmax index relies on the column's bounds.
+    pub(crate) fn prunes_by(&self, column: ColumnId) -> bool {
+        let minmax =
+            self.indexes.iter().filter(|index| index.kind == IndexKind::MinMax).flat_map(|index| &index.columns);
+        self.partition.iter().chain(minmax).copied().chain(self.key_columns()).any(|id| id == column)
+    }
+
     /// Every column, and the derived columns whose values pruning or searching reads.
     pub(crate) fn stored_columns(&self) -> Vec<(ColumnId, &DataType)> {
-        let indexed = self.indexes.iter().filter(|index| matches!(index.kind, IndexKind::MinMax | IndexKind::Text(_)));
-        let needed: Vec<ColumnId> = (self.key_columns().chain(self.partition.iter().copied()))
-            .chain(indexed.flat_map(|index| index.columns.iter().copied()))
-            .collect();
-        let derived = self.derived.iter().filter(|column| needed.contains(&column.id));
+        let is_needed = |id: ColumnId| self.prunes_by(id) || self.text_index(id).is_some();
+        let derived = self.derived.iter().filter(|column| is_needed(column.id));
         let columns = self.columns.iter().map(|column| (column.id, &column.data_type));
         columns.chain(derived.map(|column| (column.id, &column.data_type))).collect()
     }

@@ -14,6 +14,7 @@
 mod cache;
 mod curve;
 mod disk;
+mod documents;
 mod encoding;
 mod error;
 mod file;
@@ -32,6 +33,7 @@ mod write;
 
 pub use cache::Cache;
 pub use disk::{Disk, FileReader, FileWriter, LocalDisk};
+pub use documents::{DocumentFormat, DocumentPath};
 pub use drumlin_text::LengthUnit;
 pub use error::{Error, Result};
 pub use filter::{Filter, MonotonicMap, PruneReport, PruneStep, RowTest, SegmentFilter, Test, Verdict};

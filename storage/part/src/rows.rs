@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::ipc::MetadataVersion;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::layout::unknown_column;
 use crate::{ColumnId, Error, Result, TableLayout};
@@ -131,6 +132,12 @@ pub(crate) fn gather_nulls(nulls: Option<&NullBuffer>, rows: &[u32]) -> Option<N
     let nulls = nulls?;
     let present = BooleanBuffer::collect_bool(rows.len(), |index| nulls.is_valid(rows[index] as usize));
     Some(NullBuffer::new(present)).filter(|nulls| nulls.null_count() > 0)
+}
+
+/// Up to `count` ascending row numbers, evenly spread but with no period that the data could share.
+pub(crate) fn sample_rows(rows: u64, count: u64) -> impl Iterator<Item = u64> {
+    let count = count.min(rows);
+    (0..count).map(move |index| index * rows / count + xxh3_64(&index.to_le_bytes()) % (rows / count))
 }
 
 /// The first row, `len` times.

@@ -27,6 +27,7 @@ pub struct PruneStep {
 /// A filter bound to one segment. It does the work on dictionaries and indexes once, for all threads.
 pub struct SegmentFilter {
     pub(super) segment: Arc<Segment>,
+    layout: Arc<TableLayout>,
     pub(super) root: Node,
     pub(super) leaves: Vec<BoundLeaf>,
     pub(super) verdicts: Vec<Verdict>,
@@ -49,7 +50,8 @@ impl SegmentFilter {
         let unknown = vec![Verdict::Some; segment.granules()];
         let bind = |leaf| BoundLeaf { leaf, verdicts: unknown.clone(), encoded: None, is_translated: false };
         let leaves = leaves.into_iter().map(bind).collect();
-        let mut bound = Self { segment: segment.clone(), root, leaves, verdicts: unknown, steps: vec![] };
+        let mut bound =
+            Self { segment: segment.clone(), layout: layout.clone(), root, leaves, verdicts: unknown, steps: vec![] };
         bound.combine_leaves();
         if use_indexes {
             bound.prune(layout)?;
@@ -171,7 +173,7 @@ impl SegmentFilter {
         let mut by_zone = vec![None; self.leaves.len()];
         for &leaf in key_leaves {
             if let Leaf::Column { column, test, negated } = &self.leaves[leaf].leaf
-                && let Some(column) = self.segment.column(*column)?
+                && let Some(column) = self.segment.column(&self.layout, *column)?
                 && let Some(bounds) = column.key_bounds()?
             {
                 by_zone[leaf] = Some(ranges::verdicts(test, *negated, &bounds, &zones)?);
@@ -221,7 +223,7 @@ impl SegmentFilter {
         let rows: usize = self.undecided(leaf).iter().map(|&granule| self.segment.granule_rows(granule)).sum();
         if rows > 0
             && let Leaf::Column { column, test, negated } = &self.leaves[leaf].leaf
-            && let Some(column) = self.segment.column(*column)?
+            && let Some(column) = self.segment.column(&self.layout, *column)?
         {
             self.leaves[leaf].encoded = Encoded::new(&column, test, *negated, rows, use_indexes)?;
         }
@@ -246,7 +248,8 @@ impl SegmentFilter {
                 }
             }
             Encoded::Integers { set, inverted: false } | Encoded::Codes(set) => {
-                let column = self.segment.column(*column)?.filter(|c| matches!(c.head().form, Form::Coded { .. }));
+                let column =
+                    self.segment.column(&self.layout, *column)?.filter(|c| matches!(c.head().form, Form::Coded { .. }));
                 if set.is_empty() {
                     verdicts.fill(Verdict::None);
                 } else if let Some(presence) = column.map_or(Ok(None), |column| column.presence())? {

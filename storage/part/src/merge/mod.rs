@@ -20,7 +20,7 @@ use source::{LiveRows, SliceSource};
 
 use crate::curve::{self, CurveScale};
 use crate::file::UnfinishedFiles;
-use crate::rows::concat_arrays;
+use crate::rows::{concat_arrays, sample_rows};
 use crate::write::{PartBuilder, SEGMENT_BYTES_MAX, segment_rows_max, sort};
 use crate::{Cancel, Error, NextPath, PART_ROWS_MAX, Part, Reservation, Resources, Result, TableLayout};
 
@@ -119,7 +119,8 @@ fn choose_scales(layout: &Arc<TableLayout>, inputs: &[MergeInput]) -> Result<Vec
     }
     candidates.sort_by_key(|(_, rows)| Reverse(*rows));
     let sample = |column| {
-        let mut wanted = curve::sample_rows(inputs.iter().map(|input| u64::from(input.part.rows())).sum()).peekable();
+        let rows = inputs.iter().map(|input| u64::from(input.part.rows())).sum();
+        let mut wanted = sample_rows(rows, curve::SAMPLE_ROWS).peekable();
         let (mut pieces, mut start) = (vec![], 0);
         for MergeInput { part, deleted } in inputs {
             let end = start + u64::from(part.rows());
@@ -157,7 +158,7 @@ impl Merger<'_> {
         runs: &mut Vec<MergeInput>,
         files: &mut UnfinishedFiles,
     ) -> Result<Vec<SortedStretch>> {
-        let unindexed = Arc::new(TableLayout { indexes: vec![], ..TableLayout::clone(self.layout) });
+        let unindexed = Arc::new(TableLayout { indexes: vec![], documents: vec![], ..TableLayout::clone(self.layout) });
         let (mut live, mut stretches, mut first_rank) = (LiveRows::new(input), vec![], 0);
         loop {
             let source = SliceSource::new(&unindexed, live.take(self.segment_rows), self.cancel);

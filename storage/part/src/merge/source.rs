@@ -129,7 +129,10 @@ impl Source for SliceSource<'_> {
     fn encoded_text(&self, id: ColumnId) -> Result<Option<Vec<TextPiece>>> {
         let (rows, mut carried) = (self.rows(), 0);
         for slices in self.slices.chunk_by(|a, b| Arc::ptr_eq(a.segment, b.segment)) {
-            let is_text = slices[0].segment.column(id)?.is_some_and(|column| matches!(column.head().form, Form::Text));
+            let is_text = slices[0]
+                .segment
+                .column(self.layout, id)?
+                .is_some_and(|column| matches!(column.head().form, Form::Text));
             if is_text && slices[0].segment.rows() as usize * CARRIED_SHARE_MIN >= rows {
                 carried += slices.iter().map(|slice| slice.rows).sum::<usize>();
             }

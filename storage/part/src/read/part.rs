@@ -100,11 +100,14 @@ impl Part {
             && self.segments.iter().all(|segment| layout.indexes.iter().all(|index| has_index(segment, index)))
     }
 
-    /// The size of each stored column, without its text index.
+    /// The size of each stored column, with its stored paths but without its text index.
     pub fn column_bytes(&self) -> Vec<(ColumnId, u64)> {
         let mut sizes = BTreeMap::new();
         for column in self.segments.iter().flat_map(|segment| &segment.entry.columns) {
             *sizes.entry(column.id).or_default() += column.extent.bytes().saturating_sub(column.text_index_bytes);
+        }
+        for path in self.segments.iter().flat_map(|segment| &segment.entry.paths) {
+            *sizes.entry(path.column).or_default() += path.extent.bytes();
         }
         sizes.into_iter().collect()
     }
@@ -121,6 +124,7 @@ impl Part {
     pub fn verify(&self) -> Result<()> {
         for segment in self.file.footer()?.segments {
             segment.columns.iter().try_for_each(|column| self.file.verify(&column.extent))?;
+            segment.paths.iter().try_for_each(|path| self.file.verify(&path.extent))?;
             segment.indexes.iter().try_for_each(|index| self.file.verify(&index.extent))?;
         }
         Ok(())

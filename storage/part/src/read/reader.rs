@@ -116,7 +116,7 @@ impl SegmentReader {
         let index = match self.columns.iter().position(|(id, _)| *id == column) {
             Some(index) => index,
             None => {
-                self.columns.push((column, self.segment.column(column)?.map(PageReader::new)));
+                self.columns.push((column, self.segment.column(&self.layout, column)?.map(PageReader::new)));
                 self.columns.len() - 1
             }
         };

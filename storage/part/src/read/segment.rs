@@ -9,7 +9,7 @@ use super::StoredColumn;
 use crate::file::PartFile;
 use crate::format::{ColumnEntry, IndexEntry, SegmentEntry};
 use crate::rows::repeat;
-use crate::{Bounds, ColumnId, Dictionary, Index, Result, Rows, TableLayout};
+use crate::{Bounds, ColumnId, Index, Result, Rows, TableLayout};
 
 /// A run of granules that share their dictionaries and indexes.
 pub struct Segment {
@@ -43,7 +43,7 @@ impl Segment {
         if layout.data_type(column)?.is_nested() {
             return Ok(None);
         }
-        if let Some(stored) = self.column(column)? {
+        if let Some(stored) = self.column(layout, column)? {
             return stored.bounds().map(Some);
         }
         let Some(value) = layout.column(column).map(|column| column.missing_value()) else { return Ok(None) };
@@ -51,10 +51,6 @@ impl Segment {
         let nulls = if value.logical_null_count() > 0 { rows.clone() } else { vec![0; rows.len()] };
         let values = repeat(&value, rows.len())?;
         Ok(Some(Arc::new(Bounds { min: values.clone(), max: values, rows, nulls, exact: true })))
-    }
-
-    pub fn dictionary(&self, column: ColumnId) -> Result<Option<Arc<Dictionary>>> {
-        self.column(column)?.map_or(Ok(None), |column| column.dictionary())
     }
 
     pub(crate) fn stores(&self, column: ColumnId) -> bool {
@@ -70,7 +66,14 @@ impl Segment {
         self.entry.indexes.iter().find(|entry| (&entry.columns, &entry.kind, entry.granularity) == wanted)
     }
 
-    pub(crate) fn column(&self, column: ColumnId) -> Result<Option<StoredColumn>> {
+    /// `None` for a column that the segment predates, or must compute.
+    pub(crate) fn column(&self, layout: &TableLayout, column: ColumnId) -> Result<Option<StoredColumn>> {
+        if let Some(derived) = layout.derived_column(column)
+            && let Some(path) = derived.function.document_path()
+        {
+            let entry = self.entry.paths.iter().find(|entry| derived.inputs == [entry.column] && entry.path == *path);
+            return entry.map(|entry| StoredColumn::open(self, &entry.extent, &derived.data_type)).transpose();
+        }
         let Some(entry) = self.column_entry(column) else { return Ok(None) };
         let typed = self.schema.columns().iter().find(|(id, _)| *id == column);
         let (_, empty) = typed.ok_or_else(|| self.file.damaged("a column has no type"))?;

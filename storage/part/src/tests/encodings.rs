@@ -122,7 +122,7 @@ fn a_column_outgrows_its_dictionary_without_losing_rows() {
     let mut writer = folder.writer(&layout);
     (0..5).for_each(|piece| writer.write(rows.slice(piece * 500, 500)).unwrap());
     let part = &writer.finish().unwrap()[0];
-    assert!(part.segments()[0].dictionary(0).unwrap().is_none());
+    assert!(part.segments()[0].column(&layout, 0).unwrap().unwrap().dictionary().unwrap().is_none());
     assert_eq!(read_all(part, &layout).unwrap().columns(), rows.columns());
 }
 

@@ -8,6 +8,7 @@ mod column;
 mod data;
 mod interner;
 mod part;
+mod paths;
 mod sort;
 mod summary;
 mod text;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use arrow::array::new_empty_array;
 use rayon::prelude::*;
 
-use super::column::{ColumnJob, EncodedColumn};
+use super::column::ColumnJob;
 use super::{ColumnData, TextPiece};
 use crate::curve::CurveScale;
 use crate::file::NewFile;
-use crate::format::{ColumnEntry, Footer, IndexEntry, KEY_ZONES, SegmentEntry};
-use crate::{Cancel, ColumnId, Part, Resources, Result, Rows, TableLayout, index};
+use crate::format::{ColumnEntry, Footer, IndexEntry, KEY_ZONES, PathEntry, SegmentEntry};
+use crate::{Cancel, ColumnId, DocumentFormat, Part, Resources, Result, Rows, TableLayout, index};
 
 const SEGMENT_ROWS_MAX: usize = 1 << 20;
 const SEGMENT_GRANULES_MAX: usize = 1 << 12;
@@ -73,38 +73,41 @@ impl<'a> PartBuilder<'a> {
     ) -> Result<()> {
         let (layout, granule_rows) = (self.layout, self.layout.rows_per_granule());
         let zones = key_zones(layout, source, order)?;
-        let encode = |&(id, _): &(ColumnId, _)| -> Result<EncodedColumn> {
-            let is_key = layout.key_columns().any(|key| key == id);
-            let text_index = layout.text_index(id).map(|(_, tokenizer)| tokenizer);
-            let job =
-                ColumnJob { order, granule_rows, key_zones: zones.as_deref().filter(|_| is_key), text_index, cancel };
-            // Carried text has looser bounds, which a key or a minmax index cannot afford.
-            let needs_bounds = is_key
-                || layout.partition.contains(&id)
-                || layout
-                    .indexes
-                    .iter()
-                    .any(|index| index.kind == crate::IndexKind::MinMax && index.columns.contains(&id));
-            match if needs_bounds { None } else { source.encoded_text(id)? } {
+        let job = ColumnJob { order, granule_rows, key_zones: None, text_index: None, cancel };
+        let encode_column = |&(id, _): &(ColumnId, _)| {
+            let key_zones = zones.as_deref().filter(|_| layout.key_columns().any(|key| key == id));
+            let job = ColumnJob { key_zones, text_index: layout.text_index(id).map(|(_, tokenizer)| tokenizer), ..job };
+            // Carried text has looser bounds.
+            match if layout.prunes_by(id) { None } else { source.encoded_text(id)? } {
                 Some(pieces) => job.carry_text(&pieces),
                 None => job.encode(&*source.column(id)?),
             }
         };
+        let encode_paths =
+            |(id, format): &(ColumnId, Arc<dyn DocumentFormat>)| job.paths(&*source.column(*id)?, &**format);
         let stored = layout.stored_columns();
-        let encoded: Vec<EncodedColumn> = match order.len() >= PARALLEL_ROWS_MIN {
-            true => stored.par_iter().with_max_len(1).map(encode).collect::<Result<_>>()?,
-            false => stored.iter().map(encode).collect::<Result<_>>()?,
+        let (columns, paths): (Result<Vec<_>>, Result<Vec<_>>) = match order.len() >= PARALLEL_ROWS_MIN {
+            true => rayon::join(
+                || stored.par_iter().with_max_len(1).map(encode_column).collect(),
+                || layout.documents.par_iter().map(encode_paths).collect(),
+            ),
+            false => (stored.iter().map(encode_column).collect(), layout.documents.iter().map(encode_paths).collect()),
         };
 
         let (rows, granule_rows) = (order.len() as u32, granule_rows as u32);
-        let mut segment = SegmentEntry { rows, granule_rows, decoded_bytes, columns: vec![], indexes: vec![] };
-        for (&(id, _), column) in stored.iter().zip(encoded) {
+        let mut segment = SegmentEntry { rows, granule_rows, decoded_bytes, ..SegmentEntry::default() };
+        for (&(id, _), column) in stored.iter().zip(columns?) {
             segment.columns.push(ColumnEntry {
                 id,
                 extent: self.file.append(&column.extent)?,
                 text_index: layout.text_index(id).map(|(_, tokenizer)| tokenizer.clone()),
                 text_index_bytes: column.text_index_bytes as u64,
             });
+        }
+        for (&(column, _), paths) in layout.documents.iter().zip(paths?) {
+            for (path, encoded) in paths {
+                segment.paths.push(PathEntry { column, path, extent: self.file.append(&encoded.extent)? });
+            }
         }
         for index in layout.indexes.iter().filter(|index| index::has_extent(layout, index)) {
             cancel.check()?;

@@ -11,6 +11,7 @@ use crate::encoding::{flat, put_varint};
 use crate::file::UnfinishedFiles;
 use crate::layout::unknown_column;
 use crate::order::{canonical, gallop};
+use crate::rows::sample_rows;
 use crate::{Cancel, ColumnId, KeyElement, Part, Reservation, Resources, Result, Rows, TableLayout, index};
 
 const BUFFER_ROWS_MAX: usize = 1 << 20;
@@ -138,7 +139,7 @@ impl PartWriter {
         }
         let columns = self.buffers.drain(..).map(|(id, buffer)| Ok((id, Arc::new(buffer.finish()?))));
         let source = Buffered(columns.collect::<Result<_>>()?);
-        let sample = curve::sample_rows(rows as u64).map(|row| row as u32).collect::<Vec<_>>();
+        let sample = sample_rows(rows as u64, curve::SAMPLE_ROWS).map(|row| row as u32).collect::<Vec<_>>();
         let scales = self.resources.cache.curve_scales.choose(&layout, &|id| source.column(id)?.array(&sample))?;
         let key: Vec<_> = layout.partition.iter().map(|&id| KeyElement::Column(id)).chain(layout.key.clone()).collect();
         let order = sort(&source, rows, &key, &scales, &self.cancel)?;
