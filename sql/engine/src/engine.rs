@@ -1,0 +1,198 @@
+//! One open data folder, and what all of its sessions share.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicI32;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use drumlin_catalog::{Catalog, Oid, Relation, ScramVerifier};
+use drumlin_part::{Cache, LocalDisk, Resources, TableLayout};
+use drumlin_planner::{Planner, PlannerConfig};
+use drumlin_scan::store_error;
+use drumlin_store::{Layouts, Metadata, Store, TableId, Version};
+use drumlin_types::Result;
+use parking_lot::{Mutex, RwLock};
+use tokio::runtime::{Handle, Runtime};
+
+use crate::activity::now_micros;
+use crate::handle::SessionHandle;
+use crate::memory::{Memory, default_budget};
+use crate::system::QueryLog;
+use crate::table::OpenTable;
+use crate::{Session, Startup, bootstrap, expiry};
+
+/// The stack that a thread needs to handle the deepest statement that we accept. It is address space, not memory.
+pub const STACK_BYTES: usize = 64 << 20;
+
+/// The share of the memory budget that caches pages, dictionaries and indexes.
+const CACHE_SHARE: usize = 4;
+
+/// How long shutdown waits for statements to notice that they are cancelled.
+const SHUTDOWN_WAIT: Duration = Duration::from_secs(5);
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// The password of `postgres` if the folder is new. Without one, see [`Engine::generated_password`].
+    pub password: Option<String>,
+    /// One budget for queries, loads, merges and caches. By default, most of the machine's memory.
+    pub memory_bytes_max: Option<usize>,
+    /// Threads for query work. By default, one for each core.
+    pub threads: Option<usize>,
+}
+
+impl Config {
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self { data_dir: data_dir.into(), password: None, memory_bytes_max: None, threads: None }
+    }
+}
+
+/// Use it from a multi-threaded runtime whose threads have [`STACK_BYTES`].
+#[derive(Clone)]
+pub struct Engine {
+    server: Arc<Server>,
+    runtime: Arc<OwnRuntime>,
+    generated_password: Option<String>,
+    /// Makes the mock verifiers of unknown users.
+    login_secret: Arc<[u8]>,
+}
+
+/// Stops without waiting when dropped, which a bare runtime refuses to do inside another.
+struct OwnRuntime(Mutex<Option<Runtime>>);
+
+impl Drop for OwnRuntime {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.get_mut().take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+pub(crate) struct Server {
+    pub store: Store,
+    pub runtime: Handle,
+    pub memory: Arc<Memory>,
+    pub planner: Planner,
+    pub threads: usize,
+    pub sessions: DashMap<i32, Arc<SessionHandle>>,
+    pub last_process_id: AtomicI32,
+    pub query_log: Arc<QueryLog>,
+    /// The newest committed catalog that anyone has needed.
+    catalog: RwLock<Arc<Catalog>>,
+    tables: DashMap<Oid, Arc<OpenTable>>,
+}
+
+impl Engine {
+    /// Creates or recovers the folder. It blocks.
+    pub fn open(config: Config) -> Result<Self> {
+        let budget = config.memory_bytes_max.unwrap_or_else(default_budget);
+        let threads = config.threads.or(std::thread::available_parallelism().ok().map(usize::from)).unwrap_or(1).max(1);
+        let memory = Arc::new(Memory::new(budget - budget / CACHE_SHARE));
+        let cache = Arc::new(Cache::new(budget / CACHE_SHARE));
+        let resources = Resources { disk: Arc::new(LocalDisk), cache, memory: memory.clone() };
+        let store = Store::open(&config.data_dir, drumlin_store::Options::new(resources)).map_err(store_error)?;
+        let (login_secret, generated_password) = bootstrap::prepare(&store, config.password)?;
+
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(threads).thread_name("query").thread_stack_size(STACK_BYTES).enable_all();
+        let runtime = OwnRuntime(Mutex::new(None));
+        let handle = runtime.0.lock().insert(builder.build()?).handle().clone();
+        let spill_folder = store.scratch_folder().to_owned();
+        let server = Arc::new(Server {
+            planner: Planner::new(PlannerConfig { memory_pool: memory.for_query(None), spill_folder, threads })?,
+            catalog: RwLock::new(Arc::new(Catalog::load(store.version().metadata(), None)?)),
+            store,
+            runtime: handle,
+            memory,
+            threads,
+            sessions: DashMap::new(),
+            last_process_id: AtomicI32::new(0),
+            query_log: Arc::default(),
+            tables: DashMap::new(),
+        });
+        server.store.start_merges(Arc::new(CatalogLayouts(Arc::downgrade(&server)))).map_err(store_error)?;
+        server.runtime.spawn(expiry::delete_expired_rows(Arc::downgrade(&server)));
+        Ok(Self { server, runtime: Arc::new(runtime), generated_password, login_secret })
+    }
+
+    /// The password that was made for `postgres`, on a first start without one.
+    pub fn generated_password(&self) -> Option<&str> {
+        self.generated_password.as_deref()
+    }
+
+    /// For a user who is unknown or has no valid password, this is a mock that no proof matches.
+    pub fn credentials(&self, user: &str) -> ScramVerifier {
+        let catalog = self.server.latest_catalog().ok();
+        let role = catalog.as_ref().and_then(|catalog| catalog.role_named(user));
+        let role = role.filter(|role| role.valid_until.is_none_or(|expiry| now_micros() < expiry));
+        role.and_then(|role| role.password.clone()).unwrap_or_else(|| ScramVerifier::mock(&self.login_secret, user))
+    }
+
+    /// Starts the session of a user who has proved who they are.
+    pub fn connect(&self, startup: Startup) -> Result<Session> {
+        Session::connect(&self.server, startup)
+    }
+
+    /// Does nothing unless the secret is the session's.
+    pub fn cancel(&self, process_id: i32, secret: i32) {
+        if let Some(session) = self.server.sessions.get(&process_id).filter(|session| session.secret() == secret) {
+            session.cancel();
+        }
+    }
+
+    /// Ends the sessions, stops merges and closes the folder. It blocks.
+    pub fn shutdown(&self) -> Result<()> {
+        self.server.sessions.iter().for_each(|session| session.terminate());
+        let runtime = self.runtime.0.lock().take();
+        if let Some(runtime) = runtime {
+            runtime.shutdown_timeout(SHUTDOWN_WAIT);
+        }
+        self.server.store.close().map_err(store_error)
+    }
+}
+
+impl Server {
+    /// The decoded form of `metadata`. `hint` is the caller's last catalog, which may hold its uncommitted changes.
+    pub fn catalog(&self, metadata: &Arc<Metadata>, hint: Option<&Arc<Catalog>>) -> Result<Arc<Catalog>> {
+        let shared = self.catalog.read().clone();
+        if let Some(known) = [Some(&shared), hint].into_iter().flatten().find(|known| known.describes(metadata)) {
+            return Ok(known.clone());
+        }
+        if !Arc::ptr_eq(self.store.version().metadata(), metadata) {
+            return Ok(Arc::new(Catalog::load(metadata, Some(hint.unwrap_or(&shared)))?));
+        }
+        let catalog = Arc::new(Catalog::load(metadata, Some(&shared))?);
+        *self.catalog.write() = catalog.clone();
+        self.tables.retain(|oid, _| catalog.relation(*oid).is_some());
+        Ok(catalog)
+    }
+
+    pub fn latest_catalog(&self) -> Result<Arc<Catalog>> {
+        self.catalog(self.store.version().metadata(), None)
+    }
+
+    /// Binds a table's expressions once for each definition.
+    pub fn open_table(&self, relation: &Arc<Relation>) -> Result<Arc<OpenTable>> {
+        if let Some(table) = self.tables.get(&relation.oid).filter(|table| Arc::ptr_eq(&table.relation, relation)) {
+            return Ok(table.clone());
+        }
+        let table = Arc::new(OpenTable::new(relation, &self.planner)?);
+        self.tables.insert(relation.oid, table.clone());
+        Ok(table)
+    }
+}
+
+/// Weak, because the server owns the store that holds this.
+struct CatalogLayouts(Weak<Server>);
+
+impl Layouts for CatalogLayouts {
+    fn layout(&self, version: &Version, table: TableId) -> Option<Arc<TableLayout>> {
+        let server = self.0.upgrade()?;
+        let open = || -> Result<_> {
+            let catalog = server.catalog(version.metadata(), None)?;
+            catalog.relation(table).map(|relation| server.open_table(relation)).transpose()
+        };
+        let opened = open().inspect_err(|error| tracing::error!(table, %error, "cannot merge the table"));
+        Some(opened.ok()??.layout.clone())
+    }
+}

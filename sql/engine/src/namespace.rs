@@ -1,0 +1,203 @@
+//! What names mean to one role, with one search path, in one version of the catalog.
+
+use std::fmt;
+use std::sync::Arc;
+
+use drumlin_catalog::{Authority, BuiltinSchema, Catalog, Oid, PathEntry, Privileges, Relation, Schema, SearchPath};
+use drumlin_syntax::{parse_name, quote_identifier};
+use drumlin_types::{Error, ObjectNames, RegKind, Result, bail, error};
+
+use crate::handle::SessionHandle;
+use crate::settings::Settings;
+
+/// A session keeps it until one of the three changes, and so do the plans that were bound in it.
+pub(crate) struct Namespace {
+    pub catalog: Arc<Catalog>,
+    pub database: Oid,
+    pub authority: Authority,
+    pub path: SearchPath,
+    path_setting: Arc<[String]>,
+    temporary_schema: String,
+}
+
+pub(crate) fn undefined_table(name: &[String]) -> Error {
+    error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", name.join("."))
+}
+
+pub(crate) fn undefined_schema(name: &str) -> Error {
+    error!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist")
+}
+
+pub(crate) fn permission_denied(kind: &str, name: &str) -> Error {
+    error!(INSUFFICIENT_PRIVILEGE, "permission denied for {kind} {name}")
+}
+
+impl Namespace {
+    /// `previous` itself, if it still holds.
+    pub fn of(
+        previous: Option<&Arc<Self>>,
+        catalog: Arc<Catalog>,
+        session: &SessionHandle,
+        settings: &Settings,
+    ) -> Arc<Self> {
+        let still_holds = |previous: &&Arc<Self>| {
+            Arc::ptr_eq(&previous.catalog, &catalog)
+                && previous.authority.role == settings.current_user
+                && previous.path_setting == settings.search_path
+        };
+        if let Some(previous) = previous.filter(still_holds) {
+            return previous.clone();
+        }
+        let (database, temporary_schema) = (session.database, session.temporary_schema.clone());
+        let authority = Authority::new(&catalog, database, settings.current_user);
+        let path = SearchPath::new(&catalog, database, &authority, &settings.search_path, &temporary_schema);
+        Arc::new(Self {
+            catalog,
+            database,
+            authority,
+            path,
+            path_setting: settings.search_path.clone(),
+            temporary_schema,
+        })
+    }
+
+    pub fn database_name(&self) -> &str {
+        self.catalog.database(self.database).map_or("", |database| &database.name)
+    }
+
+    pub fn role_name(&self, role: Oid) -> &str {
+        self.catalog.role(role).map_or("", |role| &role.name)
+    }
+
+    pub fn temporary_schema(&self) -> Option<&Arc<Schema>> {
+        self.catalog.schema_named(self.database, &self.temporary_schema)
+    }
+
+    /// Without a check of privileges.
+    pub fn find_schema(&self, name: &str) -> Option<&Arc<Schema>> {
+        if name == "pg_temp" { self.temporary_schema() } else { self.catalog.schema_named(self.database, name) }
+    }
+
+    pub fn schema(&self, name: &str) -> Result<&Arc<Schema>> {
+        self.find_schema(name).ok_or_else(|| undefined_schema(name))
+    }
+
+    /// A schema that the role may look into.
+    pub fn usable_schema(&self, name: &str) -> Result<Option<PathEntry>> {
+        let Some(schema) = self.find_schema(name) else {
+            return Ok(BuiltinSchema::named(name).map(PathEntry::Builtin));
+        };
+        match schema.temporary {
+            true if schema.name != self.temporary_schema => {
+                bail!(FEATURE_NOT_SUPPORTED, "cannot access temporary tables of other sessions")
+            }
+            false if !self.authority.on_schema(schema).contains(Privileges::USAGE) => {
+                Err(permission_denied("schema", name))
+            }
+            _ => Ok(Some(PathEntry::Stored(schema.clone()))),
+        }
+    }
+
+    /// The schema that a name gives, if it does, and the name within it.
+    pub fn split<'a>(&self, name: &'a [String]) -> Result<(Option<&'a str>, &'a str)> {
+        match name {
+            [name] => Ok((None, name)),
+            [schema, name] => Ok((Some(schema), name)),
+            [database, schema, name] if database == self.database_name() => Ok((Some(schema), name)),
+            [_, _, _] => {
+                bail!(FEATURE_NOT_SUPPORTED, "cross-database references are not implemented: \"{}\"", name.join("."))
+            }
+            _ => bail!(SYNTAX_ERROR, "improper qualified name (too many dotted names): {}", name.join(".")),
+        }
+    }
+
+    /// The first thing that `find` sees in the schemas where `name` may be.
+    pub fn search<T>(&self, name: &[String], find: impl Fn(&PathEntry, &str) -> Option<T>) -> Result<Option<T>> {
+        Ok(match self.split(name)? {
+            (Some(schema), name) => self.usable_schema(schema)?.and_then(|schema| find(&schema, name)),
+            (None, name) => self.path.entries().iter().find_map(|schema| find(schema, name)),
+        })
+    }
+
+    pub fn find_relation(&self, name: &[String]) -> Result<Option<Arc<Relation>>> {
+        self.search(name, |schema, name| match schema {
+            PathEntry::Stored(schema) => self.catalog.relation_named(schema.oid, name).cloned(),
+            PathEntry::Builtin(_) => None,
+        })
+    }
+
+    pub fn relation(&self, name: &[String]) -> Result<Arc<Relation>> {
+        self.find_relation(name)?.ok_or_else(|| undefined_table(name))
+    }
+
+    /// An index that `CREATE INDEX` or a constraint made: its table and its OID.
+    pub fn find_index(&self, name: &[String]) -> Result<Option<(Arc<Relation>, Oid)>> {
+        self.search(name, |schema, name| match schema {
+            PathEntry::Stored(schema) => {
+                self.catalog.index_named(schema.oid, name).map(|(table, index)| (table.clone(), index.oid))
+            }
+            PathEntry::Builtin(_) => None,
+        })
+    }
+
+    /// The shortest name that finds the relation or index `name` of `schema`.
+    pub fn display_name(&self, schema: Oid, name: &str) -> String {
+        let holds_name = |schema: Oid| {
+            self.catalog.relation_named(schema, name).is_some() || self.catalog.index_named(schema, name).is_some()
+        };
+        let first = self.path.entries().iter().find_map(|entry| match entry {
+            PathEntry::Stored(schema) if holds_name(schema.oid) => Some(schema.oid),
+            _ => None,
+        });
+        if first == Some(schema) {
+            quote_identifier(name).into_owned()
+        } else {
+            self.catalog.qualified_name(schema, name)
+        }
+    }
+}
+
+impl ObjectNames for Namespace {
+    fn oid(&self, kind: RegKind, text: &str) -> Result<u32> {
+        let name = parse_name(text)?;
+        match (kind, name.as_slice()) {
+            (RegKind::Class, _) => match self.find_relation(&name)? {
+                Some(relation) => Ok(relation.oid),
+                None => self.find_index(&name)?.map(|(_, index)| index).ok_or_else(|| undefined_table(&name)),
+            },
+            (RegKind::Namespace, [name]) => match BuiltinSchema::named(name) {
+                Some(schema) => Ok(schema.oid()),
+                None => Ok(self.schema(name)?.oid),
+            },
+            (RegKind::Role, [name]) => Ok(self.catalog.require_role(name)?.oid),
+            _ => bail!(UNDEFINED_OBJECT, "object \"{text}\" does not exist"),
+        }
+    }
+
+    fn name(&self, kind: RegKind, oid: u32) -> Option<String> {
+        match kind {
+            RegKind::Class => match self.catalog.relation(oid) {
+                Some(relation) => Some(self.display_name(relation.schema, &relation.name)),
+                None => self.catalog.relations_in_database(self.database).find_map(|table| {
+                    let index = table.indexes().iter().find(|index| index.oid == oid)?;
+                    Some(self.display_name(table.schema, &index.name))
+                }),
+            },
+            RegKind::Namespace => {
+                let builtin =
+                    BuiltinSchema::ALL.into_iter().find(|schema| schema.oid() == oid).map(BuiltinSchema::name);
+                builtin
+                    .or(self.catalog.schema(oid).map(|schema| schema.name.as_str()))
+                    .map(|name| quote_identifier(name).into())
+            }
+            RegKind::Role => self.catalog.role(oid).map(|role| quote_identifier(&role.name).into()),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Debug for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Namespace").field("database", &self.database).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,145 @@
+//! Prepared statements, and the plans that they keep.
+
+use std::sync::Arc;
+
+use drumlin_syntax::{Command, SessionCommand, Statement, TransactionCommand, mask_secrets};
+use drumlin_types::{Result, Type, bail};
+use parking_lot::Mutex;
+
+use super::{Session, with_text};
+use crate::Column;
+use crate::activity::Activity;
+use crate::context::StatementContext;
+use crate::plan::Plan;
+use crate::system::loggable;
+use crate::transaction::{TransactionStatus, aborted};
+
+pub struct Prepared {
+    /// `None` for an empty query.
+    pub(super) statement: Option<Statement>,
+    /// Fit for logs.
+    pub(super) text: Arc<str>,
+    /// What the client was told, which every later plan must keep to. A simple query has none.
+    description: Option<Description>,
+    kept: Mutex<Option<Kept>>,
+}
+
+struct Description {
+    parameter_types: Vec<Type>,
+    columns: Option<Arc<[Column]>>,
+}
+
+struct Kept {
+    plan: Arc<Plan>,
+    /// The transaction that described the statement, until the plan has run once. So soon, even a plan over files
+    /// is still good.
+    fresh_in: Option<u64>,
+}
+
+impl Prepared {
+    pub(super) fn new(statement: Option<Statement>) -> Self {
+        let text = statement.as_ref().map_or("", Statement::text);
+        let text = with_text(text, || loggable(&mask_secrets(text)));
+        Self { statement, text, description: None, kept: Mutex::new(None) }
+    }
+
+    pub fn parameter_types(&self) -> &[Type] {
+        self.description.as_ref().map_or(&[], |description| &description.parameter_types)
+    }
+
+    /// `None` if the statement gives no rows.
+    pub fn columns(&self) -> Option<&Arc<[Column]>> {
+        self.description.as_ref()?.columns.as_ref()
+    }
+
+    /// A plan for the statement's catalog, with the locks that it needs.
+    pub(super) async fn plan(
+        &self,
+        statement: &Statement,
+        cx: &mut StatementContext,
+        transaction: u64,
+    ) -> Result<Arc<Plan>> {
+        let kept = self.kept.lock().as_mut().map(|kept| (kept.plan.clone(), kept.fresh_in.take() == Some(transaction)));
+        let mut plan = match kept {
+            Some((plan, is_fresh)) if plan.is_bound_in(&cx.scope) && (is_fresh || !plan.reads_outside) => plan,
+            _ => self.bind(statement, cx)?,
+        };
+        loop {
+            let took_locks = plan.lock_tables(cx).await?;
+            if !took_locks || plan.is_bound_in(&cx.scope) {
+                return Ok(plan);
+            }
+            let stale = std::mem::replace(&mut plan, self.bind(statement, cx)?);
+            if stale.written_tables() == plan.written_tables() {
+                return Ok(plan);
+            }
+        }
+    }
+
+    fn bind(&self, statement: &Statement, cx: &StatementContext) -> Result<Arc<Plan>> {
+        let plan = bind(statement, cx, self.parameter_types().to_vec())?;
+        let Some(description) = &self.description else {
+            return match plan.parameter_types.len() {
+                0 => Ok(plan),
+                count => bail!(UNDEFINED_PARAMETER, "there is no parameter ${count}"),
+            };
+        };
+        if plan.columns != description.columns {
+            bail!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+        }
+        *self.kept.lock() = Some(Kept { plan: plan.clone(), fresh_in: None });
+        Ok(plan)
+    }
+}
+
+fn bind(statement: &Statement, cx: &StatementContext, declared: Vec<Type>) -> Result<Arc<Plan>> {
+    with_text(statement.text(), || Plan::bind(&cx.scope, &statement.command, &statement.source, declared)).map(Arc::new)
+}
+
+impl Session {
+    /// Finds the statement's parameters and columns, and keeps it under `name`.
+    pub(super) async fn add_prepared(
+        &mut self,
+        name: &str,
+        mut prepared: Prepared,
+        declared: Vec<Type>,
+        activity: &Arc<Activity>,
+    ) -> Result<Arc<Prepared>> {
+        use TransactionCommand::{Commit, Rollback, RollbackTo};
+        if self.prepared.contains_key(name) {
+            bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
+        }
+        let without_plan = |columns| {
+            let as_text = |ty: &Type| if *ty == Type::Unknown { Type::Text } else { ty.clone() };
+            Description { parameter_types: declared.iter().map(as_text).collect(), columns }
+        };
+        prepared.description =
+            Some(match prepared.statement.as_ref().map(|statement| (statement, &statement.command)) {
+                None | Some((_, Command::Transaction(Commit { .. } | Rollback { .. } | RollbackTo(_)))) => {
+                    without_plan(None)
+                }
+                _ if self.status() == TransactionStatus::Failed => return Err(aborted()),
+                Some((_, Command::Transaction(_))) => without_plan(None),
+                Some((_, Command::Session(command))) => match command.as_ref() {
+                    SessionCommand::Declare { query, .. } => {
+                        let plan = bind(query, &self.context(activity).await?, declared)?;
+                        Description { parameter_types: plan.parameter_types.clone(), columns: None }
+                    }
+                    command => without_plan(self.columns_of(command)?),
+                },
+                Some((_, Command::Explain(explain))) if matches!(explain.command, Command::Session(_)) => {
+                    without_plan(Some(crate::explain::columns(explain)))
+                }
+                Some((statement, _)) => {
+                    let plan = bind(statement, &self.context(activity).await?, declared)?;
+                    let description =
+                        Description { parameter_types: plan.parameter_types.clone(), columns: plan.columns.clone() };
+                    *prepared.kept.get_mut() = Some(Kept { plan, fresh_in: Some(self.transaction_number()) });
+                    description
+                }
+            });
+        let prepared = Arc::new(prepared);
+        self.prepared.insert(name.to_owned(), prepared.clone());
+        Ok(prepared)
+    }
+}

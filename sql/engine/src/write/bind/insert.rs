@@ -1,0 +1,192 @@
+//! INSERT, with ON CONFLICT.
+
+use std::collections::BTreeSet;
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use drumlin_binder::plan::{self, Subquery};
+use drumlin_binder::{ident_name, object_name};
+use drumlin_catalog::{ColumnValue, Index, Privileges};
+use drumlin_types::{Result, bail, error};
+use itertools::Itertools;
+use sqlparser::ast::{self, ConflictTarget, InsertOverriding, OnConflictAction, OnInsert, SetExpr};
+
+use super::target::{Target, assigned, is_default};
+use super::{WriteBinder, refuse};
+use crate::write::run::inputs_of;
+use crate::write::steps::{Action, ConflictUpdate, Insert, OnConflict, Source, Step, stored_positions};
+
+impl WriteBinder<'_> {
+    pub(super) fn insert(&mut self, insert: &ast::Insert) -> Result<Step> {
+        refuse(
+            "INSERT",
+            &[
+                (insert.or.is_some() || insert.replace_into, "REPLACE or OR"),
+                (insert.ignore, "IGNORE"),
+                (insert.by_name, "BY NAME"),
+                (insert.overwrite, "OVERWRITE"),
+                (!insert.assignments.is_empty(), "SET"),
+                (insert.partitioned.is_some() || !insert.after_columns.is_empty(), "PARTITION"),
+                (matches!(insert.on, Some(OnInsert::DuplicateKeyUpdate(_))), "ON DUPLICATE KEY"),
+                (insert.output.is_some(), "OUTPUT"),
+                (insert.priority.is_some(), "a priority"),
+                (insert.insert_alias.is_some(), "an alias for its rows"),
+                (insert.settings.is_some(), "SETTINGS before its rows"),
+                (insert.format_clause.is_some(), "FORMAT"),
+                (insert.multi_table_insert_type.is_some(), "several tables"),
+            ],
+        )?;
+        let ast::TableObject::TableName(name) = &insert.table else {
+            bail!(FEATURE_NOT_SUPPORTED, "INSERT into anything but a table is not supported");
+        };
+        let target = Target::named(self.scope, name, insert.table_alias.as_ref().map(|alias| &alias.alias))?;
+        let (source, positions) = self.source(&target, insert)?;
+        self.scope.require_columns(&target.table.relation, Privileges::INSERT, &positions)?;
+        let on_conflict = match &insert.on {
+            Some(OnInsert::OnConflict(on_conflict)) => Some(self.on_conflict(&target, on_conflict)?),
+            _ => None,
+        };
+        let mut returning = None;
+        if insert.returning.is_some() {
+            let (rows, columns) = target.scan(&mut self.binder)?;
+            returning =
+                self.returning(&target, &rows, &columns[..target.table.columns.len()], insert.returning.as_deref())?;
+        }
+        Ok(self.writing_step(
+            "INSERT",
+            Action::Insert(Insert { table: target.table, source, positions, on_conflict, returning }),
+        ))
+    }
+
+    fn source(&mut self, target: &Target, insert: &ast::Insert) -> Result<(Source, Vec<usize>)> {
+        let Some(query) = &insert.source else { return Ok((Source::Row { values: vec![], is_plain: true }, vec![])) };
+        let mut positions = target.positions(&insert.columns)?;
+        let columns = positions.iter().map(|&position| target.table.columns[position].clone()).collect_vec();
+        let bound = self.binder.insert_source(query, &columns, &|given| target.default(positions[given]))?;
+        if bound.columns.len() < insert.columns.len() {
+            bail!(SYNTAX_ERROR, "INSERT has more target columns than expressions");
+        }
+        positions.truncate(bound.columns.len());
+
+        let mut source = split_source(bound.plan)?;
+        let (Source::Row { values, .. } | Source::Query { values, .. }) = &mut source;
+        for given in (0..positions.len()).rev() {
+            let is_identity =
+                matches!(target.table.relation.columns[positions[given]].value, Some(ColumnValue::Identity { .. }));
+            let is_always_default = matches!(&*query.body, SetExpr::Values(values)
+                if values.rows.iter().all(|row| row.get(given).is_some_and(is_default)));
+            if is_identity && insert.overriding == Some(InsertOverriding::User) {
+                positions.remove(given);
+                values.remove(given);
+            } else if !is_always_default {
+                target.require_insertable(positions[given], insert.overriding.is_some())?;
+            }
+        }
+        Ok((source, positions))
+    }
+
+    fn on_conflict(&mut self, target: &Target, on_conflict: &ast::OnConflict) -> Result<OnConflict> {
+        let mut arbiters = self.arbiters(target, on_conflict.conflict_target.as_ref())?;
+        let OnConflictAction::DoUpdate(update) = &on_conflict.action else {
+            return Ok(OnConflict { arbiters, update: None });
+        };
+        if on_conflict.conflict_target.is_none() {
+            let error =
+                error!(SYNTAX_ERROR, "ON CONFLICT DO UPDATE requires inference specification or constraint name");
+            return Err(error.with_hint("For example, ON CONFLICT (column_name)."));
+        }
+        // Several indexes on the same columns find the same row.
+        arbiters.truncate(1);
+
+        let columns = &target.table.columns;
+        let types = columns.iter().chain(columns).map(|column| column.ty.arrow()).chain([DataType::UInt32]);
+        let (slot, pairs) = self.scan_slot(types)?;
+        let mut rows = self.binder.rows(pairs.plan().clone(), &[(&target.alias, columns), ("excluded", columns)])?;
+        let pair = rows.columns();
+        let assignments = target.assignments(self.scope, &mut self.binder, &rows, &update.assignments)?;
+        let condition = update.selection.as_ref().map(|condition| self.binder.condition(&rows, condition, "WHERE"));
+        let condition = condition.transpose()?.map(|condition| condition.expr);
+        let read = assignments.iter().map(|(_, value)| value).chain(&condition).collect_vec();
+        target.require_reads(self.scope, &pair, &[], &read)?;
+        let filtered = plan::filter(rows.plan().clone(), condition.into_iter().collect())?;
+        rows = rows.with_plan(filtered);
+
+        let value = |position| assigned(&assignments, position).unwrap_or_else(|| pair[position].clone());
+        let outputs = pair.last().cloned().into_iter().chain(stored_positions(&target.table).into_iter().map(value));
+        Ok(OnConflict { arbiters, update: Some(ConflictUpdate { slot, plan: rows.project(outputs.collect())? }) })
+    }
+
+    /// The unique keys that a conflict target names. Without one, all of them.
+    fn arbiters(&mut self, target: &Target, conflict: Option<&ConflictTarget>) -> Result<Vec<usize>> {
+        let (table, relation) = (&target.table, &target.table.relation);
+        let keys_where = |test: &mut dyn FnMut(&Index) -> bool| {
+            table.unique_keys.iter().positions(|key| test(&relation.indexes()[key.index])).collect_vec()
+        };
+        let (columns, predicate) = match conflict {
+            None => return Ok(keys_where(&mut |_| true)),
+            Some(ConflictTarget::OnConstraint(name)) => {
+                let name = object_name(name)?.join(".");
+                let keys = keys_where(&mut |index| index.constraint.is_some() && index.name == name);
+                if keys.is_empty() {
+                    bail!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", relation.name);
+                }
+                return Ok(keys);
+            }
+            Some(ConflictTarget::Columns { columns, predicate }) => (columns, predicate),
+        };
+        let mut bind = |expr: &ast::Expr| {
+            self.binder.scalar(expr, Some(&target.alias), &table.columns, "ON CONFLICT").map(|bound| bound.expr)
+        };
+        let wanted =
+            columns.iter().map(|column| relation.position(&ident_name(column))).collect::<Result<BTreeSet<_>>>()?;
+        let predicate = predicate.as_ref().map(&mut bind).transpose()?;
+        let keys = keys_where(&mut |index| {
+            let position = |term: &drumlin_catalog::Term| match term.expression.tree().and_then(|tree| bind(tree)) {
+                Ok(Expr::Column(column)) => relation.position(&column.name).ok(),
+                _ => None,
+            };
+            index.terms.iter().map(position).collect::<Option<BTreeSet<_>>>().is_some_and(|indexed| indexed == wanted)
+                && index.predicate().is_none_or(|partial| {
+                    predicate.is_some() && partial.condition.tree().and_then(|tree| bind(tree)).ok() == predicate
+                })
+        });
+        if keys.is_empty() {
+            bail!(
+                INVALID_COLUMN_REFERENCE,
+                "there is no unique or exclusion constraint matching the ON CONFLICT specification"
+            );
+        }
+        Ok(keys)
+    }
+}
+
+/// Takes the last projection, which holds the casts to the table's types, out of the plan.
+fn split_source(plan: LogicalPlan) -> Result<Source> {
+    let has_subquery =
+        |values: &[Expr]| values.iter().any(|value| plan::contains(value, &mut |part| Subquery::of(part).is_some()));
+    let row = |values: &[Expr]| {
+        let is_plain = values.iter().all(|value| matches!(value, Expr::Literal(..) | Expr::Placeholder(_)));
+        Source::Row { values: values.to_vec(), is_plain }
+    };
+    match &plan {
+        LogicalPlan::Values(rows) if rows.values.len() == 1 && !has_subquery(&rows.values[0]) => {
+            Ok(row(&rows.values[0]))
+        }
+        LogicalPlan::Projection(last) if !has_subquery(&last.expr) => {
+            if matches!(&*last.input, LogicalPlan::EmptyRelation(input) if input.produce_one_row) {
+                return Ok(row(&last.expr));
+            }
+            let schema = last.input.schema().as_arrow();
+            let inputs =
+                last.expr.iter().map(|value| inputs_of(value, schema)).flatten_ok().collect::<Result<BTreeSet<_>>>()?;
+            let inputs = inputs.into_iter().map(|input| plan::pass_through(schema.fields()[input].clone())).collect();
+            Ok(Source::Query {
+                plan: plan::project(LogicalPlan::clone(&last.input), inputs)?,
+                values: last.expr.clone(),
+            })
+        }
+        _ => {
+            Ok(Source::Query { values: plan.schema().fields().iter().map(|field| plan::column(field)).collect(), plan })
+        }
+    }
+}

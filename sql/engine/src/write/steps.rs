@@ -1,0 +1,123 @@
+//! What a bound write does.
+
+use std::sync::Arc;
+
+use arrow::record_batch::RecordBatch;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use drumlin_binder::Column;
+use drumlin_catalog::Relation;
+use drumlin_store::TableId;
+use drumlin_types::Result;
+use sqlparser::ast::NonBlock;
+
+use super::modify::Touched;
+use super::returning::Returning;
+use super::run::Run;
+use super::slot::SlotId;
+use crate::context::StatementContext;
+use crate::table::OpenTable;
+
+/// One INSERT, UPDATE, DELETE, MERGE or SELECT ... FOR UPDATE.
+pub(super) struct Step {
+    pub verb: &'static str,
+    pub action: Action,
+    /// Of the rows that it returns.
+    pub columns: Option<Vec<Column>>,
+    /// Where later steps find what a CTE returned.
+    pub result_slot: SlotId,
+}
+
+pub(super) enum Action {
+    Insert(Insert),
+    Modify(Modify),
+    Lock(Locking),
+}
+
+pub(super) struct Insert {
+    pub table: Arc<OpenTable>,
+    pub source: Source,
+    /// The table's column for each of the source's. The others take their defaults.
+    pub positions: Vec<usize>,
+    pub on_conflict: Option<OnConflict>,
+    pub returning: Option<Returning>,
+}
+
+pub(super) struct Locking {
+    /// Gives the query's columns, and then an address for each of `tables`.
+    pub plan: LogicalPlan,
+    /// Each with what to do about a row that is locked already.
+    pub tables: Vec<(Arc<Relation>, Option<NonBlock>)>,
+}
+
+pub(super) enum Source {
+    /// One row of expressions, which needs no plan. It is plain if each is a constant or a parameter.
+    Row { values: Vec<Expr>, is_plain: bool },
+    /// `values` are computed over the plan's columns. They are apart from it so that a file's dictionaries can pass.
+    Query { plan: LogicalPlan, values: Vec<Expr> },
+}
+
+pub(super) struct OnConflict {
+    /// Positions in the table's unique keys. An update has exactly one.
+    pub arbiters: Vec<usize>,
+    pub update: Option<ConflictUpdate>,
+}
+
+pub(super) struct ConflictUpdate {
+    /// Takes the stored row's columns, the proposed row's columns, and a number for the pair.
+    pub slot: SlotId,
+    /// Gives the pair's number and then a value for each column of [`stored_positions`], where WHERE holds.
+    pub plan: LogicalPlan,
+}
+
+/// UPDATE, DELETE and MERGE.
+pub(super) struct Modify {
+    pub table: Arc<OpenTable>,
+    /// Gives the row's address, its [`Effect`], a value for each of `positions`, and then what RETURNING reads.
+    pub plan: LogicalPlan,
+    pub positions: Vec<usize>,
+    /// The columns whose values may be new, so that unique keys on them must be checked.
+    pub assigned: Vec<usize>,
+    /// MERGE refuses to touch a row twice, where UPDATE and DELETE take the first match.
+    pub refuses_repeats: bool,
+    pub returning: Option<Returning>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    Insert,
+    Update,
+    Delete,
+}
+
+/// The columns that a statement can give values for: all but the generated ones.
+pub(super) fn stored_positions(table: &OpenTable) -> Vec<usize> {
+    let columns = table.relation.columns.iter().enumerate();
+    columns.filter(|(_, column)| !super::complete::is_generated(column)).map(|(position, _)| position).collect()
+}
+
+impl Step {
+    /// Returns the number of rows that it affected, and the rows that it returns.
+    pub async fn execute(
+        &self,
+        cx: &mut StatementContext,
+        run: &Arc<Run>,
+        touched: &mut Touched,
+    ) -> Result<(u64, Vec<RecordBatch>)> {
+        match &self.action {
+            Action::Insert(insert) => insert.execute(cx, run).await,
+            Action::Modify(modify) => modify.execute(cx, run, touched).await,
+            Action::Lock(locking) => {
+                let batches = locking.execute(cx, run).await?;
+                Ok((batches.iter().map(|batch| batch.num_rows() as u64).sum(), batches))
+            }
+        }
+    }
+
+    /// The tables that it writes to or locks rows of.
+    pub fn tables(&self) -> Vec<TableId> {
+        match &self.action {
+            Action::Insert(Insert { table, .. }) | Action::Modify(Modify { table, .. }) => vec![table.relation.oid],
+            Action::Lock(locking) => locking.tables.iter().map(|(table, _)| table.oid).collect(),
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Replaces the forms of PostgreSQL's grammar that sqlparser lacks with equal ones, token by token.
+
+use drumlin_types::{Result, bail};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::lexer::{Lexeme, tokenize};
+use crate::names::is_reserved;
+
+/// The deepest tree that a statement may make. Chains such as `1 + 1 + ...` are parsed by a loop, but are cloned and
+/// dropped by recursion.
+const TREE_DEPTH_MAX: usize = 5000;
+
+pub(crate) fn is_word(token: &Token, word: &str) -> bool {
+    matches!(token, Token::Word(found) if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word))
+}
+
+fn keyword(token: &Token) -> Keyword {
+    match token {
+        Token::Word(word) => word.keyword,
+        _ => Keyword::NoKeyword,
+    }
+}
+
+fn is_name(token: &Token) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_some() || !is_reserved(&word.value))
+}
+
+/// Takes the tokens of one statement.
+pub(crate) fn respell(statement: Vec<Lexeme>) -> Result<Vec<Lexeme>> {
+    check_depth(&statement)?;
+    let mut output: Vec<Lexeme> = Vec::with_capacity(statement.len());
+    let mut input = statement.into_iter();
+    let mut in_similar_substring = false;
+    while let Some(mut lexeme) = input.next() {
+        let Token::Word(word) = &mut lexeme.token.token else {
+            output.push(lexeme);
+            continue;
+        };
+        let around = Around { before: &output, after: input.as_slice() };
+        if word.quote_style.is_some() || *around.previous() == Token::Period || around.is_plain_name(word.keyword) {
+            word.keyword = Keyword::NoKeyword;
+            output.push(lexeme);
+            continue;
+        }
+        if word.keyword == Keyword::OPERATOR
+            && let Some((operator, length)) = around.schema_operator()
+        {
+            let end = input.nth(length - 1).map_or(lexeme.bytes.end, |last| last.bytes.end);
+            output.push(Lexeme {
+                token: TokenWithSpan::new(operator, lexeme.token.span),
+                bytes: lexeme.bytes.start..end,
+            });
+            continue;
+        }
+        if word.keyword == Keyword::EXCLUDE
+            && let Some((excluded, length)) = around.frame_exclusion()
+        {
+            input.nth(length - 1);
+            move_exclusion(&mut output, excluded, &lexeme)?;
+            continue;
+        }
+        // `substring(s SIMILAR p ESCAPE e)` is the newer spelling of `substring(s FROM p FOR e)`.
+        let replacement = match word.keyword {
+            Keyword::SIMILAR if keyword(around.next(0)) != Keyword::TO => {
+                in_similar_substring = true;
+                Some(("FROM", 0))
+            }
+            Keyword::ESCAPE if std::mem::take(&mut in_similar_substring) => Some(("FOR", 0)),
+            _ => around.replacement(&lexeme.token.token),
+        };
+        let Some((text, skipped)) = replacement else {
+            output.push(lexeme);
+            continue;
+        };
+        let end = input.by_ref().take(skipped).last().map_or(lexeme.bytes.end, |last| last.bytes.end);
+        lexeme.bytes.end = end;
+        output.extend(in_place_of(&lexeme, text)?);
+    }
+    Ok(output)
+}
+
+fn in_place_of(original: &Lexeme, text: &str) -> Result<Vec<Lexeme>> {
+    let place = |new: Lexeme| Lexeme {
+        token: TokenWithSpan::new(new.token.token, original.token.span),
+        bytes: original.bytes.clone(),
+    };
+    Ok(tokenize(text)?.into_iter().map(place).collect())
+}
+
+/// sqlparser's frames have no `EXCLUDE`, so the binder takes it as a last item of `PARTITION BY`, prefixed `exclude`.
+fn move_exclusion(output: &mut Vec<Lexeme>, excluded: &str, clause: &Lexeme) -> Result<()> {
+    let (mut depth, mut place, mut has_partition) = (0, output.len(), false);
+    for (index, lexeme) in output.iter().enumerate().rev() {
+        match (&lexeme.token.token, keyword(&lexeme.token.token)) {
+            (Token::LParen, _) if depth == 0 => break,
+            (Token::LParen, _) => depth -= 1,
+            (Token::RParen, _) => depth += 1,
+            (_, Keyword::ROWS | Keyword::RANGE | Keyword::GROUPS) if depth == 0 && place == output.len() => {
+                place = index
+            }
+            (_, Keyword::ORDER) if depth == 0 => place = index,
+            (_, Keyword::PARTITION) if depth == 0 => has_partition = true,
+            _ => {}
+        }
+    }
+    let introduction = if has_partition { "," } else { "PARTITION BY" };
+    let mut item = in_place_of(clause, &format!("{introduction} exclude \"{excluded}\""))?;
+    if let [.., Lexeme { token: TokenWithSpan { token: Token::Word(prefix), .. }, .. }, _] = item.as_mut_slice() {
+        prefix.keyword = Keyword::VARIADIC;
+    }
+    output.splice(place..place, item);
+    Ok(())
+}
+
+/// The tokens on both sides of a word.
+struct Around<'a> {
+    before: &'a [Lexeme],
+    after: &'a [Lexeme],
+}
+
+impl Around<'_> {
+    fn previous(&self) -> &Token {
+        self.before.last().map_or(&Token::EOF, |lexeme| &lexeme.token.token)
+    }
+
+    fn next(&self, ahead: usize) -> &Token {
+        self.after.get(ahead).map_or(&Token::EOF, |lexeme| &lexeme.token.token)
+    }
+
+    /// Whether the word is a keyword only in dialects other than our two, or only in other places.
+    fn is_plain_name(&self, word: Keyword) -> bool {
+        use Keyword::*;
+        match word {
+            CEIL | FLOOR | CONVERT | SUBSTR | TRY_CAST | SAFE_CAST | STRUCT | PRIOR | TOP | QUALIFY | CLUSTER
+            | DISTRIBUTE | SORT | MINUS | PIVOT | UNPIVOT | SAMPLE | CONNECT | START | OUTPUT | OPEN | VIEW
+            | EXPLAIN | FORMAT | XOR | DIV | REGEXP | RLIKE | GLOB | MEMBER | MATCH | MATCH_RECOGNIZE
+            | MATCH_CONDITION | DIRECTORY | LOCAL | OVERWRITE | FUNCTION => true,
+            SETTINGS => !(matches!(self.next(0), Token::Word(_)) && *self.next(1) == Token::Eq),
+            ANTI | SEMI | ASOF | GLOBAL => {
+                !matches!(keyword(self.next(0)), JOIN | LEFT | RIGHT | INNER | IN | NOT | TEMP | TEMPORARY)
+            }
+            OPERATOR => *self.next(0) != Token::LParen,
+            _ => false,
+        }
+    }
+
+    /// The operator in `(pg_catalog.+)` or `(+)`, and the number of tokens that spell it.
+    fn schema_operator(&self) -> Option<(Token, usize)> {
+        let is_qualified = is_word(self.next(1), "pg_catalog") && *self.next(2) == Token::Period;
+        let at = if is_qualified { 3 } else { 1 };
+        let is_symbol = !matches!(self.next(at), Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_));
+        (is_symbol && *self.next(at + 1) == Token::RParen).then(|| (self.next(at).clone(), at + 2))
+    }
+
+    /// What the `EXCLUDE` at the end of a window names, and the number of tokens that spell it.
+    fn frame_exclusion(&self) -> Option<(&'static str, usize)> {
+        let exclusions = [("current", 2), ("group", 1), ("ties", 1)];
+        exclusions
+            .into_iter()
+            .find(|(word, length)| is_word(self.next(0), word) && *self.next(*length) == Token::RParen)
+    }
+
+    fn is_quantifier(&self, ahead: usize) -> bool {
+        matches!(keyword(self.next(ahead)), Keyword::ANY | Keyword::SOME | Keyword::ALL)
+            && *self.next(ahead + 1) == Token::LParen
+    }
+
+    fn expects_table(&self) -> bool {
+        // After a comma, `rows` may as well be the last column before a subquery.
+        let holds_call = matches!(self.next(3), Token::LParen | Token::Period) && is_name(self.next(2));
+        matches!(keyword(self.previous()), Keyword::FROM | Keyword::JOIN | Keyword::LATERAL) || holds_call
+    }
+
+    /// Whether `TABLE` here begins the query `TABLE name`.
+    fn begins_table_query(&self) -> bool {
+        use Keyword::*;
+        let is_insert = self.before.first().is_some_and(|first| keyword(&first.token.token) == INSERT);
+        let is_placed = matches!(self.previous(), Token::EOF | Token::LParen | Token::RParen)
+            || matches!(keyword(self.previous()), UNION | EXCEPT | INTERSECT | ALL | DISTINCT | AS | FOR)
+            || is_word(self.previous(), "explain")
+            || (is_insert && self.before.len() > 2);
+        is_placed && is_name(self.next(0))
+    }
+
+    /// The text that stands in for `word` and so many of the tokens after it.
+    fn replacement(&self, word: &Token) -> Option<(&'static str, usize)> {
+        use Keyword::*;
+        let (previous, next) = (keyword(self.previous()), keyword(self.next(0)));
+        Some(match keyword(word) {
+            TABLE if self.begins_table_query() => ("SELECT * FROM", 0),
+            ONLY if matches!(previous, FROM | JOIN | UPDATE | USING | INTO) && is_name(self.next(0)) => ("", 0),
+            LIKE if self.is_quantifier(0) => ("~~", 0),
+            ILIKE if self.is_quantifier(0) => ("~~*", 0),
+            NOT if next == LIKE && self.is_quantifier(1) => ("!~~", 1),
+            NOT if next == ILIKE && self.is_quantifier(1) => ("!~~*", 1),
+            AT if is_word(self.next(0), "local") => ("AT TIME ZONE current_setting('TimeZone')", 1),
+            FOR if next == NO && keyword(self.next(1)) == KEY => ("FOR", 2),
+            FOR if next == KEY && keyword(self.next(1)) == SHARE => ("FOR", 1),
+            FOR if next == READ && keyword(self.next(1)) == ONLY => ("", 2),
+            ROWS if next == FROM && *self.next(1) == Token::LParen && self.expects_table() => ("\"rows from\"", 1),
+            EXCLUDE if next == NO && is_word(self.next(1), "others") => ("", 2),
+            _ if is_word(word, "asymmetric") && previous == BETWEEN => ("", 0),
+            _ if is_word(word, "isnull") && previous != AS && *self.next(0) != Token::LParen => ("IS NULL", 0),
+            _ => return None,
+        })
+    }
+}
+
+/// What one level of brackets adds to the depth of the tree, at most.
+#[derive(Clone, Copy, Default)]
+struct Chains {
+    set_operations: usize,
+    connectives: usize,
+    operators: usize,
+}
+
+fn check_depth(statement: &[Lexeme]) -> Result<()> {
+    if statement.len() < TREE_DEPTH_MAX {
+        return Ok(());
+    }
+    // Each level holds its own chains, the depth of its deepest closed bracket, and its greatest depth so far.
+    let mut outer = Vec::new();
+    let (mut chains, mut inner, mut deepest) = (Chains::default(), 0, 0);
+    for lexeme in statement {
+        match &lexeme.token.token {
+            Token::LParen | Token::LBracket => {
+                outer.push((chains, inner, deepest));
+                (chains, inner, deepest) = (Chains::default(), 0, 0);
+            }
+            Token::RParen | Token::RBracket => {
+                let closed = deepest + 1;
+                (chains, inner, deepest) = outer.pop().unwrap_or_default();
+                inner = closed.max(inner);
+            }
+            Token::Comma => (chains.connectives, chains.operators) = (0, 0),
+            Token::Word(word) => match word.keyword {
+                Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT => {
+                    chains = Chains { set_operations: chains.set_operations + 1, ..Chains::default() };
+                }
+                Keyword::AND | Keyword::OR => (chains.connectives, chains.operators) = (chains.connectives + 1, 0),
+                Keyword::WHEN => (chains.connectives, chains.operators) = (0, 0),
+                Keyword::NoKeyword => {}
+                _ => chains.operators += 1,
+            },
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::Period => {}
+            _ => chains.operators += 1,
+        }
+        deepest = deepest.max(chains.set_operations + chains.connectives + chains.operators + inner);
+        if deepest > TREE_DEPTH_MAX {
+            bail!(STATEMENT_TOO_COMPLEX, "the statement nests more than {TREE_DEPTH_MAX} operators");
+        }
+    }
+    Ok(())
+}
