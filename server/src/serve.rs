@@ -1,0 +1,110 @@
+//! Start-up and shutdown.
+
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroUsize;
+
+use drumlin_engine::{Config, Engine, STACK_BYTES};
+use drumlin_protocol::{Options, Tls};
+use drumlin_types::{Result, error};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::runtime::{self, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::flags::{NetworkFlags, ServeFlags};
+
+/// A variable and not a flag, since every user of a machine can see a command line.
+const PASSWORD_VARIABLE: &str = "DRUMLIN_PASSWORD";
+/// Connections that the kernel holds until they are accepted.
+const LISTEN_QUEUE_MAX: u32 = 1024;
+
+pub fn serve(flags: ServeFlags) -> Result<()> {
+    // The port comes first: a new folder's password is printed only once, so nothing may fail after it is made.
+    let runtime = socket_runtime()?;
+    let server = runtime.block_on(async { Server::bind(&flags.network) })?;
+    let threads = flags.threads.map(NonZeroUsize::get);
+    let engine = open_engine(Config { memory_bytes_max: flags.memory_limit, threads, ..Config::new(flags.data) })?;
+    let served = runtime.block_on(server.run(engine));
+    runtime.shutdown_background();
+    served
+}
+
+/// Socket work has threads of its own, so that logins and cancels stay prompt while queries fill the engine's.
+pub fn socket_runtime() -> io::Result<Runtime> {
+    runtime::Builder::new_multi_thread().thread_name("socket").thread_stack_size(STACK_BYTES).enable_all().build()
+}
+
+pub fn open_engine(config: Config) -> Result<Engine> {
+    let password = std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty());
+    Engine::open(Config { password, ..config })
+}
+
+/// A bound port that does not accept clients yet.
+pub struct Server {
+    socket: TcpSocket,
+    options: Options,
+    pub stop_signals: StopSignals,
+}
+
+pub struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub async fn received(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+impl Server {
+    /// Must be called inside the runtime.
+    pub fn bind(flags: &NetworkFlags) -> Result<Self> {
+        let require_tls = !flags.listen.is_loopback() && !flags.allow_plaintext;
+        let tls = match flags.tls_cert.as_ref().zip(flags.tls_key.as_ref()) {
+            Some((certificate, key)) => Some(Tls::from_files(certificate, key)?),
+            None if flags.listen.is_loopback() => None,
+            None => Some(Tls::self_signed()?),
+        };
+        let address = SocketAddr::new(flags.listen, flags.port);
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        // Accepted sockets inherit it, which in the end frees the session of a client whose machine has vanished.
+        socket.set_keepalive(true)?;
+        socket.bind(address).map_err(|cause| cannot_listen(address, &cause))?;
+        let stop_signals = StopSignals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
+        Ok(Self { socket, options: Options { tls, require_tls, connections_max: flags.max_connections }, stop_signals })
+    }
+
+    pub async fn run(mut self, engine: Engine) -> Result<()> {
+        let address = self.socket.local_addr()?;
+        let listener = self.socket.listen(LISTEN_QUEUE_MAX).map_err(|cause| cannot_listen(address, &cause))?;
+        announce(&listener, engine.generated_password())?;
+        drumlin_protocol::serve(listener, engine, self.options, self.stop_signals.received()).await
+    }
+}
+
+fn cannot_listen(address: SocketAddr, cause: &io::Error) -> drumlin_types::Error {
+    error!(IO_ERROR, "cannot listen on {address}: {cause}").with_hint(match cause.kind() {
+        io::ErrorKind::AddrNotAvailable => "Give --listen an address of this machine.",
+        _ => "Choose another port with --port, or stop the program that has this one.",
+    })
+}
+
+fn announce(listener: &TcpListener, new_password: Option<&str>) -> io::Result<()> {
+    let mut address = listener.local_addr()?;
+    let mut text = format!("Drumlin is listening on {address}\n");
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    text += &match new_password {
+        Some(password) => format!(
+            "Connect with this command. Its password is not shown again.\n\n  psql postgresql://postgres:{password}@{address}/postgres\n\n"
+        ),
+        None => format!("Connect with: psql postgresql://postgres@{address}/postgres\n"),
+    };
+    // A server whose output is closed still serves.
+    let _ = io::stdout().write_all(text.as_bytes());
+    Ok(())
+}
