@@ -79,10 +79,15 @@ impl Drop for Server {
     }
 }
 
+/// The binary under test: the one just built, unless `DRUMLIN_TEST_BINARY` names another, such as a packaged one.
+pub fn binary() -> PathBuf {
+    std::env::var_os("DRUMLIN_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_drumlin").into()).into()
+}
+
 /// Returns once the server has said which port it has bound.
 fn launch(folder: &Path, flags: &[String]) -> (Child, u16) {
     static ADDRESS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"127\.0\.0\.1:(\d+)").unwrap());
-    let mut process = Command::new(env!("CARGO_BIN_EXE_drumlin"))
+    let mut process = Command::new(binary())
         .args(["serve", "--data", "data", "--port", "0"])
         .args(flags)
         .current_dir(folder)

@@ -6,3 +6,4 @@
 mod cases;
 mod harness;
 mod protocol;
+mod scan_property;

@@ -1,1 +1,30 @@
-//! The MergeTree scan.
+//! The MergeTree scan: where DataFusion's plans meet the parts on disk.
+//!
+//! [`MergeTreeTable`] takes a query's filters, which `filter` translates for storage. The plan node
+//! (`exec`) then runs on several threads, which share the granules that the indexes kept (`work`).
+//! Expressions are computed on encoded values, once per dictionary entry where possible (`operand`).
+//!
+//! Most of the speed comes from [`physical_rules`], which fold the operators above a scan into it.
+//! A scan ends in one of three ways: `rows` emits the matching rows, `aggregate` groups them on
+//! dictionary codes, and `top_k` fetches only those that can win an `ORDER BY ... LIMIT`.
+
+mod aggregate;
+mod columns;
+mod context;
+mod error;
+mod exec;
+mod filter;
+mod granule;
+mod operand;
+mod rows;
+mod rules;
+mod scan;
+mod table;
+mod top_k;
+mod vector;
+mod work;
+
+pub use context::ScanContext;
+pub use error::{part_error, store_error};
+pub use rules::physical_rules;
+pub use table::{MergeTreeTable, ROW_ADDRESS, TableScanInfo};
