@@ -8,7 +8,8 @@ use crate::harness::{Row, Server, Sql};
 
 const TABLES: u64 = 24;
 const QUERIES_PER_TABLE: usize = 40;
-const WORDS: &[&str] = &["error", "Error", "disk", "read", "reader", "42", "x1", "naïve", "диск", "a_b", "50%", "time-out"];
+const WORDS: &[&str] =
+    &["error", "Error", "disk", "read", "reader", "42", "x1", "naïve", "диск", "a_b", "50%", "time-out"];
 
 struct Column {
     name: &'static str,
@@ -24,8 +25,14 @@ const fn column(name: &'static str, declaration: &'static str, values: &'static 
 }
 
 const TIMES: &[&str] = &[
-    "'1969-12-31 23:59:59'", "'2024-03-10 06:59:59'", "'2024-03-10 07:00:00'", "'2024-03-10 07:00:30'",
-    "'2024-11-03 05:30:00'", "'2024-11-03 06:10:00'", "'2024-12-31 23:59:59'", "'2025-01-01 00:00:00'",
+    "'1969-12-31 23:59:59'",
+    "'2024-03-10 06:59:59'",
+    "'2024-03-10 07:00:00'",
+    "'2024-03-10 07:00:30'",
+    "'2024-11-03 05:30:00'",
+    "'2024-11-03 06:10:00'",
+    "'2024-12-31 23:59:59'",
+    "'2025-01-01 00:00:00'",
 ];
 
 #[rustfmt::skip]
@@ -104,7 +111,8 @@ impl Generator {
     }
 
     fn create_table(&mut self) -> String {
-        let mut items: Vec<_> = COLUMNS.iter().map(|column| format!("{} {}", column.name, column.declaration)).collect();
+        let mut items: Vec<_> =
+            COLUMNS.iter().map(|column| format!("{} {}", column.name, column.declaration)).collect();
         items.push("id Int32, message Nullable(String)".to_owned());
         if self.0.random_bool(0.7) {
             let tokenizer = self.pick(&["splitByNonAlpha", "splitByNonAlpha", "ngrams(3)", "splitByString([' '])"]);
@@ -113,7 +121,9 @@ impl Generator {
         items.extend((0..self.0.random_range(0..4)).map(|number| self.index(number)).collect::<Vec<_>>());
         let partition = self.pick(&["", "", "PARTITION BY level", "PARTITION BY toYYYYMM(moment)"]);
         let (items, key, granule) = (items.join(", "), self.sort_key(), self.pick(&[1, 2, 3, 8, 64]));
-        format!("CREATE TABLE t ({items}) ENGINE = MergeTree {partition} ORDER BY {key} SETTINGS index_granularity = {granule}")
+        format!(
+            "CREATE TABLE t ({items}) ENGINE = MergeTree {partition} ORDER BY {key} SETTINGS index_granularity = {granule}"
+        )
     }
 
     fn insert(&mut self, ids: std::ops::Range<usize>) -> String {
@@ -148,10 +158,14 @@ impl Generator {
         match self.0.random_range(if depth == 0 { 0..10 } else { 0..18 }) {
             0..=3 => format!("{subject} {} {value}", self.pick(&["=", "<>", "<", "<=", ">", ">="])),
             4 => format!("{subject} BETWEEN {value} AND {other}"),
-            5 => format!("{subject} IN ({})", self.several(1..=5, |this| this.pick(column.values).to_owned()).join(", ")),
+            5 => {
+                format!("{subject} IN ({})", self.several(1..=5, |this| this.pick(column.values).to_owned()).join(", "))
+            }
             6 => format!("{subject} IS {}NULL", self.pick(&["", "NOT "])),
             7 | 8 => self.text_condition(),
-            9 => self.pick(&["small < big", "flag", "id % 3 = 0", "small <> 0 AND 10 / nullif(small, 0) > 3"]).to_owned(),
+            9 => {
+                self.pick(&["small < big", "flag", "id % 3 = 0", "small <> 0 AND 10 / nullif(small, 0) > 3"]).to_owned()
+            }
             10 | 11 => format!("NOT ({})", self.condition(depth - 1)),
             12..=14 => format!("({} OR {})", self.condition(depth - 1), self.condition(depth - 1)),
             _ => format!("({} AND {})", self.condition(depth - 1), self.condition(depth - 1)),
@@ -164,7 +178,9 @@ impl Generator {
             0 => {
                 // Which spelling of equal floats or numerics names their group is free, so the keys are not shown.
                 let keys = self.several(1..=3, |this| match this.0.random_range(0..4) {
-                    0 => this.pick(&["length(label)", "upper(label)", "length(message)", "message", "id / 7"]).to_owned(),
+                    0 => {
+                        this.pick(&["length(label)", "upper(label)", "length(message)", "message", "id / 7"]).to_owned()
+                    }
                     _ => this.any_subject(),
                 });
                 let filter = self.condition(0);
@@ -174,7 +190,9 @@ impl Generator {
                     keys.join(", ")
                 )
             }
-            1 => format!("SELECT label, level, day, count(DISTINCT big) FROM t WHERE {condition} GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"),
+            1 => format!(
+                "SELECT label, level, day, count(DISTINCT big) FROM t WHERE {condition} GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"
+            ),
             2 => format!("SELECT count(*), sum(money), min(stamp), max(unsigned) FROM t WHERE {condition}"),
             3 => {
                 let key = if self.0.random_bool(0.2) { "message".to_owned() } else { self.any_subject() };
@@ -184,7 +202,9 @@ impl Generator {
             }
             4 => {
                 let key = self.column().name;
-                format!("SELECT id FROM t WHERE {key} IN (SELECT {key} FROM t WHERE {condition} AND id < 20) ORDER BY id")
+                format!(
+                    "SELECT id FROM t WHERE {key} IN (SELECT {key} FROM t WHERE {condition} AND id < 20) ORDER BY id"
+                )
             }
             _ => format!("SELECT id FROM t WHERE {condition} ORDER BY id"),
         }

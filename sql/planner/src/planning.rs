@@ -81,7 +81,7 @@ impl Planning {
         if plan.exists(|node| Ok(node.is::<HashJoinExec>()))? {
             plan = FilterPushdown::new_post_optimization().optimize(plan, options)?;
         }
-        Ok(plan)
+        Ok(drumlin_scan::fold_into_scans(plan)?)
     }
 
     pub fn fold_expr(&self, expr: Expr) -> Result<Expr> {

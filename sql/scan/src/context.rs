@@ -22,7 +22,7 @@ impl ScanContext {
         Self { tables, use_indexes, use_pushdown, read_rows: AtomicU64::new(0), read_bytes: AtomicU64::new(0) }
     }
 
-    pub(crate) fn count_read(&self, rows: u64, bytes: u64) {
+    pub fn count_read(&self, rows: u64, bytes: u64) {
         self.read_rows.fetch_add(rows, Ordering::Relaxed);
         self.read_bytes.fetch_add(bytes, Ordering::Relaxed);
     }

@@ -47,6 +47,7 @@ fn store_state(error: &StoreError) -> SqlState {
         StoreError::Shared(error) => store_state(error),
         StoreError::Conflict => SqlState::SERIALIZATION_FAILURE,
         StoreError::Deadlock => SqlState::DEADLOCK_DETECTED,
+        StoreError::LockTimeout => SqlState::LOCK_NOT_AVAILABLE,
         StoreError::NoSuchTable(_) => SqlState::UNDEFINED_TABLE,
         StoreError::InUse(_) => SqlState::OBJECT_IN_USE,
         StoreError::Folder { .. } => SqlState::IO_ERROR,

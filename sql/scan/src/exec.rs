@@ -14,9 +14,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
 use datafusion::physical_expr_common::physical_expr::{fmt_sql, is_dynamic_physical_expr, snapshot_physical_expr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::filter_pushdown::{
-    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
-};
+use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
@@ -56,8 +54,14 @@ pub(crate) enum Step {
 #[derive(Debug, Clone)]
 pub(crate) enum Output {
     /// Each thread may stop after `limit` rows.
-    Rows { exprs: Vec<PhysicalExprRef>, limit: Option<usize> },
-    TopK { exprs: Vec<PhysicalExprRef>, top: TopK },
+    Rows {
+        exprs: Vec<PhysicalExprRef>,
+        limit: Option<usize>,
+    },
+    TopK {
+        exprs: Vec<PhysicalExprRef>,
+        top: TopK,
+    },
     Aggregate(Aggregation),
 }
 
@@ -95,7 +99,8 @@ impl ScanExec {
         };
         let partitioning = Partitioning::UnknownPartitioning(((rows / THREAD_ROWS_MIN) as usize).clamp(1, threads));
         let equivalences = EquivalenceProperties::new(schema);
-        let properties = PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
+        let properties =
+            PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
         let exprs = projection.iter().map(|&position| scan.columns.column(position)).collect();
         Ok(Self {
             scan: Arc::new(scan),
@@ -250,7 +255,8 @@ impl ExecutionPlan for ScanExec {
     ) -> PlanResult<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
         let mut exec = self.fresh_copy();
         if let (Output::Rows { exprs, limit: None }, true) = (&self.output, self.scan.context.use_pushdown) {
-            let late = pushed.parent_filters.iter().map(|parent| &parent.filter).filter(|f| is_dynamic_physical_expr(f));
+            let late =
+                pushed.parent_filters.iter().map(|parent| &parent.filter).filter(|f| is_dynamic_physical_expr(f));
             exec.late_filters.extend(late.map(|filter| (filter.clone(), exprs.clone())));
         }
         let propagation = FilterPushdownPropagation::all_unsupported(pushed);

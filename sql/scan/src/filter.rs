@@ -30,7 +30,10 @@ pub(crate) fn translate_plainly(conditions: &[PhysicalExprRef], columns: &Column
 }
 
 /// The column whose order `expr` follows, and the function between them if there is one.
-pub(crate) fn ordered_by(expr: &PhysicalExprRef, columns: &Columns) -> Result<Option<(ColumnId, Option<Arc<Formula>>)>> {
+pub(crate) fn ordered_by(
+    expr: &PhysicalExprRef,
+    columns: &Columns,
+) -> Result<Option<(ColumnId, Option<Arc<Formula>>)>> {
     let id = |expr| columns.position(expr, false).and_then(|position| columns.id(position));
     if let Some(id) = id(expr) {
         return Ok(Some((id, None)));

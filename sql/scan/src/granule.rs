@@ -9,9 +9,15 @@ use crate::error::Result;
 use crate::vector::{Vector, pick};
 
 pub(crate) enum Backing<'a> {
-    Stored { reader: &'a mut SegmentReader, granule: usize },
+    Stored {
+        reader: &'a mut SegmentReader,
+        granule: usize,
+    },
     /// Rows that have not made a part yet count as one granule.
-    Buffered { rows: &'a Rows, layout: &'a TableLayout },
+    Buffered {
+        rows: &'a Rows,
+        layout: &'a TableLayout,
+    },
 }
 
 pub(crate) struct Granule<'a> {

@@ -4,7 +4,7 @@
 //! (`exec`) then runs on several threads, which share the granules that the indexes kept (`work`).
 //! Expressions are computed on encoded values, once per dictionary entry where possible (`operand`).
 //!
-//! Most of the speed comes from [`physical_rules`], which fold the operators above a scan into it.
+//! Most of the speed comes from [`fold_into_scans`], which folds the operators above a scan into it.
 //! A scan ends in one of three ways: `rows` emits the matching rows, `aggregate` groups them on
 //! dictionary codes, and `top_k` fetches only those that can win an `ORDER BY ... LIMIT`.
 
@@ -26,5 +26,5 @@ mod work;
 
 pub use context::ScanContext;
 pub use error::{part_error, store_error};
-pub use rules::physical_rules;
+pub use rules::fold_into_scans;
 pub use table::{MergeTreeTable, ROW_ADDRESS, TableScanInfo};

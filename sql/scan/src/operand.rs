@@ -23,11 +23,25 @@ pub(crate) enum Operand {
     Constant(ArrayRef),
     Column(ColumnId),
     RowAddress,
-    TextLength { column: ColumnId, unit: LengthUnit, plain: Box<Operand> },
-    OfOne { formula: Formula, input: Box<Operand>, mapped: Option<MappedEntries> },
-    RowByRow { formula: Formula, inputs: Vec<Operand> },
+    TextLength {
+        column: ColumnId,
+        unit: LengthUnit,
+        plain: Box<Operand>,
+    },
+    OfOne {
+        formula: Formula,
+        input: Box<Operand>,
+        mapped: Option<MappedEntries>,
+    },
+    RowByRow {
+        formula: Formula,
+        inputs: Vec<Operand>,
+    },
     /// `fast` computes parts of the expression ahead, and so may fail in a branch that no row takes.
-    Attempt { fast: Box<Operand>, plain: Box<Operand> },
+    Attempt {
+        fast: Box<Operand>,
+        plain: Box<Operand>,
+    },
 }
 
 /// A function's values for the dictionary in use.

@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use datafusion::common::Result as PlanResult;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::{Partitioning, PhysicalExprRef};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -23,25 +21,8 @@ use crate::top_k::{TOP_K_MAX, TopK};
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// To be run after all other rules.
-pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    vec![Arc::new(FoldIntoScan)]
-}
-
-#[derive(Debug)]
-struct FoldIntoScan;
-
-impl PhysicalOptimizerRule for FoldIntoScan {
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> PlanResult<Plan> {
-        Ok(plan.transform_up(|node| Ok(fold(&node)?.map_or_else(|| Transformed::no(node), Transformed::yes)))?.data)
-    }
-
-    fn name(&self) -> &str {
-        "fold_into_scan"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
+pub fn fold_into_scans(plan: Plan) -> PlanResult<Plan> {
+    Ok(plan.transform_up(|node| Ok(fold(&node)?.map_or_else(|| Transformed::no(node), Transformed::yes)))?.data)
 }
 
 fn fold(node: &Plan) -> Result<Option<Plan>> {

@@ -71,7 +71,9 @@ impl TableProvider for MergeTreeTable {
         let needs_more_than_the_row = |expr: &Expr| {
             Ok(match expr {
                 Expr::Column(column) => column.name == ROW_ADDRESS,
-                Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::OuterReferenceColumn(..) => true,
+                Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::OuterReferenceColumn(..) => {
+                    true
+                }
                 _ => false,
             })
         };

@@ -15,7 +15,10 @@ pub(crate) enum Vector {
     /// One row that stands for all.
     Constant(ArrayRef),
     /// Positions in `entries`, which stay the same array throughout a segment and may repeat a value.
-    Coded { codes: ScalarBuffer<u32>, entries: ArrayRef },
+    Coded {
+        codes: ScalarBuffer<u32>,
+        entries: ArrayRef,
+    },
     Plain(ArrayRef),
 }
 

@@ -59,7 +59,9 @@ impl Work {
         let mut units = Vec::new();
         for stored in scan.data.parts() {
             let segments = stored.part.segments().iter();
-            units.extend(segments.map(|segment| unit(stored.id, Source::Segment(segment.clone()), stored.deleted.clone())));
+            units.extend(
+                segments.map(|segment| unit(stored.id, Source::Segment(segment.clone()), stored.deleted.clone())),
+            );
         }
         for buffer in scan.data.buffered() {
             let source = Source::Buffer { rows: buffer.rows.clone(), first_row: buffer.first_row };
@@ -94,7 +96,8 @@ impl Work {
             let filter = self.segment(unit).map(|segment| self.scan.prune(segment, &self.filter)).transpose()?;
             let verdicts = filter.as_ref().map_or(&[Verdict::Some][..], SegmentFilter::verdicts);
             let kept = verdicts.iter().enumerate().filter(|(_, verdict)| **verdict != Verdict::None);
-            let place = |(granule, verdict): (usize, &Verdict)| Place { unit, granule, all_match: *verdict == Verdict::All };
+            let place =
+                |(granule, verdict): (usize, &Verdict)| Place { unit, granule, all_match: *verdict == Verdict::All };
             Ok(Pruned { kept: kept.map(place).collect(), filter })
         };
         self.units[unit].pruned.get_or_init(prune).as_ref().map_err(Clone::clone)

@@ -88,14 +88,17 @@ impl<T: Bits> Numbering<T> {
         let reach = |start| if start <= low { span(start, high).filter(|&span| span < WINDOW_MAX) } else { None };
         match (reach(self.window_start), reach(low)) {
             (Some(span), _) => self.window.resize(self.window.len().max(span + 1), UNSEEN),
-            (None, Some(span)) if span < values.len() => (self.window, self.window_start) = (vec![UNSEEN; span + 1], low),
+            (None, Some(span)) if span < values.len() => {
+                (self.window, self.window_start) = (vec![UNSEEN; span + 1], low)
+            }
             _ => return false,
         }
         true
     }
 
     pub fn bytes(&self) -> usize {
-        (self.values.capacity() + 2 * self.table.capacity()) * size_of::<T>() + self.window.capacity() * size_of::<u32>()
+        (self.values.capacity() + 2 * self.table.capacity()) * size_of::<T>()
+            + self.window.capacity() * size_of::<u32>()
     }
 }
 

@@ -72,7 +72,9 @@ impl Key {
         match vector {
             Vector::Constant(value) => Ok(Ids::Same(self.values.intern(value)?[0])),
             Vector::Plain(values) => Ok(Ids::Each(self.values.intern(values)?)),
-            Vector::Coded { codes, entries } if is_uniform(codes) => Ok(Ids::Same(self.decode(&codes[..1], entries)?[0])),
+            Vector::Coded { codes, entries } if is_uniform(codes) => {
+                Ok(Ids::Same(self.decode(&codes[..1], entries)?[0]))
+            }
             Vector::Coded { codes, entries } => Ok(Ids::Each(self.decode(codes, entries)?)),
         }
     }

@@ -54,7 +54,12 @@ pub(crate) struct AggregateWorker {
 }
 
 impl AggregateWorker {
-    pub fn new(aggregation: &Aggregation, scan: &Arc<Scan>, schema: SchemaRef, memory: MemoryReservation) -> Result<Self> {
+    pub fn new(
+        aggregation: &Aggregation,
+        scan: &Arc<Scan>,
+        schema: SchemaRef,
+        memory: MemoryReservation,
+    ) -> Result<Self> {
         let is_grouped = !aggregation.keys.is_empty();
         Ok(Self {
             keys: Operand::for_each(&aggregation.keys, scan)?,
