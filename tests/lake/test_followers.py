@@ -1,0 +1,158 @@
+"""Materialized views that follow an Iceberg table."""
+
+import random
+import time
+from collections.abc import Callable
+
+import pyarrow as pa
+import tables
+from harness import Drumlin, Relay, Reply, eventually
+from pyiceberg import types
+from pyiceberg.table import Table
+from snapshots import commit, write_file
+from tables import numbered
+
+NewTable = Callable[..., tuple[Table, str]]
+
+
+def follow(source: str, refresh: str = "") -> str:
+    return f"""CREATE MATERIALIZED VIEW copy {refresh} ENGINE = MergeTree ORDER BY id
+        AS SELECT id, upper(name) AS name FROM {source} WHERE id % 10 <> 9"""
+
+
+def is_equal(db: Drumlin, table: Table) -> bool:
+    rows = table.refresh().scan().to_arrow().to_pylist()
+    expected = sorted((row["id"], row["name"].upper()) for row in rows if row["id"] % 10 != 9)
+    return db("SELECT * FROM copy ORDER BY id") == expected
+
+
+def test_only_new_files_are_read(bare: Drumlin, catalog: Relay, s3: Relay, new_table: NewTable) -> None:
+    table, name = new_table()
+    table.append(numbered(range(20)))
+    bare(catalog.attach(more=f", storage_endpoint = '{s3.url}'"))
+    bare(follow(name))
+
+    def files_read_by_a_refresh() -> int:
+        s3.requests.clear()
+        bare("REFRESH MATERIALIZED VIEW copy")
+        assert is_equal(bare, table)
+        return len({request.path for request in s3.requests if request.path.endswith(".parquet")})
+
+    assert files_read_by_a_refresh() == 0
+    table.append(numbered(range(20, 30)))
+    table.append(numbered(range(30, 40)))
+    bare.restart()
+    assert files_read_by_a_refresh() == 2
+    commit(table, "replace", write_file(table, numbered(range(40))))
+    assert files_read_by_a_refresh() == 0
+    table.append(numbered([40]))
+    commit(table, "replace", write_file(table, numbered(range(41))))
+    assert files_read_by_a_refresh() == 1
+    assert bare.value("SELECT snapshot_id FROM system.followers") == table.metadata.current_snapshot_id
+
+
+def test_every_other_change_leads_to_a_right_table(db: Drumlin, new_table: NewTable) -> None:
+    table, name = new_table()
+    db(follow(name))
+
+    def expire() -> None:
+        table.append(numbered([70]))
+        table.append(numbered([71]))
+        old = [snapshot.snapshot_id for snapshot in table.snapshots()[:-1]]
+        table.maintenance.expire_snapshots().by_ids(old).commit()
+
+    def recreate() -> None:
+        tables.catalog.drop_table(table.name())
+        table.metadata = tables.create(".".join(table.name()), numbered([]).schema).metadata
+
+    changes: list[Callable[[], object]] = [
+        lambda: table.append(numbered(range(20))),
+        lambda: table.delete("id < 5"),
+        lambda: table.overwrite(numbered(range(50, 60))),
+        lambda: table.manage_snapshots().rollback_to_snapshot(table.snapshots()[0].snapshot_id).commit(),
+        expire,
+        recreate,
+    ]
+    for change in changes:
+        change()
+        db("REFRESH MATERIALIZED VIEW copy")
+        assert is_equal(db, table)
+    table.append(numbered([1, 2]))
+    db("REFRESH MATERIALIZED VIEW copy")
+    commit(table, "delete", write_file(table, numbered([1]).select(["id"]), deletes_by=["id"]))
+    table.update_schema().delete_column("name").commit()
+    assert db.refusal("REFRESH MATERIALIZED VIEW copy").startswith("42703")
+    table.update_schema().add_column("name", types.StringType()).commit()
+    db("REFRESH MATERIALIZED VIEW copy")
+    assert db("SELECT * FROM copy") == [(2, None)]
+
+
+def test_columns_and_indexes_can_be_declared_and_writes_are_refused(db: Drumlin, new_table: NewTable) -> None:
+    table, name = new_table()
+    table.append(numbered([1]))
+    db(f"""CREATE MATERIALIZED VIEW copy REFRESH EVERY 1 HOUR
+        (id Int32, name String, INDEX words(name) TYPE text(tokenizer = splitByNonAlpha))
+        ENGINE = MergeTree ORDER BY id AS SELECT * FROM {name}""")
+    table.update_schema().add_column("added", types.LongType()).commit()
+    table.append(pa.table({"id": [2], "name": pa.nulls(1, pa.string()), "added": [5]}))
+    db("SYSTEM REFRESH VIEW copy")
+    assert db("SELECT * FROM copy ORDER BY id") == [(1, "row 1"), (2, "")]
+    assert "REFRESH EVERY 1 HOUR" in db.value("SHOW CREATE TABLE copy")
+    for write in ("INSERT INTO copy VALUES (3, '')", "DELETE FROM copy", "UPDATE copy SET id = 1", "TRUNCATE copy"):
+        assert db.refusal(write).startswith("42809")
+
+
+def test_a_query_that_is_not_row_by_row_is_rebuilt(db: Drumlin, new_table: NewTable) -> None:
+    table, name = new_table()
+    queries = ["SELECT count() FROM {}", "SELECT DISTINCT id FROM {}", "SELECT id FROM {} LIMIT 1"]
+    queries += ["SELECT a.id FROM {0} a, {0} b", "SELECT id, (SELECT count() FROM {0}) AS n FROM {0}"]
+    table.append(numbered([1]))
+    for number, query in enumerate(queries):
+        db(f"CREATE MATERIALIZED VIEW v{number} AS {query.format(name)}")
+    table.append(numbered([1]))
+    for number, query in enumerate(queries):
+        db(f"REFRESH MATERIALIZED VIEW v{number}")
+        assert db(f"SELECT * FROM v{number}") == db(query.format(name))
+
+
+def test_a_rolled_back_refresh_loses_nothing(db: Drumlin, new_table: NewTable) -> None:
+    table, name = new_table()
+    table.append(numbered([1]))
+    db(follow(name))
+    table.append(numbered([2]))
+    db("BEGIN; REFRESH MATERIALIZED VIEW copy; ROLLBACK")
+    assert db.value("SELECT count() FROM copy") == 1
+    db("REFRESH MATERIALIZED VIEW copy")
+    assert is_equal(db, table)
+
+
+def test_lag_and_the_last_error_show(bare: Drumlin, catalog: Relay, new_table: NewTable) -> None:
+    table, name = new_table()
+    bare(catalog.attach())
+    bare(follow(name, "REFRESH EVERY 1 SECOND"))
+    catalog.answer = lambda _: Reply.of(403, {"error": {"message": "no longer allowed"}})
+    table.append(numbered([1]))
+    eventually(
+        lambda: bare.value("SELECT last_error LIKE '%no longer allowed' AND lag_seconds > 2 FROM system.followers")
+    )
+    catalog.answer = catalog.forward
+    eventually(lambda: bare.value("SELECT last_error IS NULL FROM system.followers"))
+    assert is_equal(bare, table)
+
+
+def test_a_follower_killed_at_random_ends_equal_to_its_source(db: Drumlin, new_table: NewTable) -> None:
+    rng = random.Random(1)
+    table, name = new_table()
+    db(follow(name, "REFRESH EVERY 1 SECOND"))
+    for step in range(20):
+        if step and rng.random() < 0.25:
+            start = rng.randrange(step * 5000)
+            table.delete(f"id >= {start} AND id < {start + 700}")
+        else:
+            table.append(numbered(range(step * 5000, (step + 1) * 5000)))
+        # A server refreshes as soon as it starts, so this lands the kill in or near a refresh.
+        db.restart()
+        time.sleep(rng.random() * 0.3)
+        db.restart()
+        assert db.value("SELECT count() - count(DISTINCT id) FROM copy") == 0
+    eventually(lambda: is_equal(db, table))
