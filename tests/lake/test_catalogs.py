@@ -173,8 +173,8 @@ def test_secrets_never_show(db: Drumlin, catalog: Relay, s3: Relay) -> None:
         db.refusal(f"SELECT * FROM s3('{s3.url}/lake/a.csv', 'id', 'key-secret', 'token-secret')"),
         db.text(f"EXPLAIN SELECT * FROM s3('{front.S3}/lake/imported/plain.parquet', {KEYS})"),
     ]
-    db(f"CREATE VIEW outside AS SELECT * FROM s3('{front.S3}/lake/imported/plain.parquet', {KEYS})")
-    seen += [db.text("SHOW CREATE TABLE outside"), db.text("SELECT * FROM system.query_log"), db.log.read_text()]
+    seen += [db.refusal(f"CREATE VIEW outside AS SELECT * FROM s3('{front.S3}/lake/imported/plain.parquet', {KEYS})")]
+    seen += [db.log.read_text()]
     seen += [db.text(f"SELECT * FROM system.{name}") for (name,) in db("SHOW TABLES FROM system")]
     assert "catalog_credential = '[HIDDEN]'" in seen[0]
     assert "-secret" not in json.dumps(seen)
@@ -192,7 +192,7 @@ def test_others_need_a_grant(db: Drumlin) -> None:
         (QUERY, "USAGE ON SCHEMA unity"),
         ("SELECT * FROM file('one.parquet')", "pg_read_server_files"),
         ("COPY (SELECT 1) TO 'two.csv'", "pg_write_server_files"),
-        (f"SELECT * FROM s3('{front.S3}/lake/imported/plain.parquet', {KEYS})", "drumlin_read_network"),
+        (f"SELECT * FROM s3('{front.S3}/lake/imported/plain.parquet', {KEYS})", "pg_read_network"),
     ]
     with db.connect("analyst") as analyst:
         for sql, grant in needs:

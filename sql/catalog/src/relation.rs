@@ -175,7 +175,23 @@ pub struct Check {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Materialized {
     pub query: StoredQuery,
-    pub populated: bool,
+    /// For each column, the name of the query's result that fills it.
+    pub results: Vec<String>,
+    pub refresh_seconds: Option<u32>,
+    /// When the refresh that gave the rows began, in microseconds since 1970. `None` until the view is populated.
+    pub refreshed_at: Option<i64>,
+    pub followed: Option<Followed>,
+}
+
+/// The state of an Iceberg table that a materialized view's rows stem from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Followed {
+    pub table: String,
+    pub snapshot_id: Option<i64>,
+    /// In the form that the lake's reader keeps.
+    pub position: String,
+    /// The time zone and the like, if the query depends on them.
+    pub settings: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -257,6 +273,10 @@ impl Relation {
 
     pub fn sequence(&self) -> Result<&Sequence> {
         self.as_sequence().ok_or_else(|| error!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", self.name))
+    }
+
+    pub fn materialized(&self) -> Option<&Materialized> {
+        self.as_table()?.materialized.as_ref()
     }
 
     /// The query of a view or a materialized view.

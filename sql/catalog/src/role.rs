@@ -15,6 +15,8 @@ pub const READ_ALL_STATS: Oid = 3375;
 pub const READ_SERVER_FILES: Oid = 4569;
 pub const WRITE_SERVER_FILES: Oid = 4570;
 pub const SIGNAL_BACKEND: Oid = 4200;
+/// Its members may use `s3()` and attach catalogs. PostgreSQL has no such role, and leaves this OID free.
+pub const READ_NETWORK: Oid = 9001;
 
 pub const PREDEFINED_ROLES: &[(Oid, &str)] = &[
     (DATABASE_OWNER, "pg_database_owner"),
@@ -24,6 +26,7 @@ pub const PREDEFINED_ROLES: &[(Oid, &str)] = &[
     (READ_SERVER_FILES, "pg_read_server_files"),
     (WRITE_SERVER_FILES, "pg_write_server_files"),
     (SIGNAL_BACKEND, "pg_signal_backend"),
+    (READ_NETWORK, "pg_read_network"),
 ];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

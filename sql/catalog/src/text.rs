@@ -139,6 +139,10 @@ impl Catalog {
     pub fn create_statement(&self, relation: &Relation) -> Result<String> {
         let name = self.qualified_name(relation.schema, &relation.name);
         let column_names = || relation.columns.iter().map(|column| quote_identifier(&column.name)).join(", ");
+        let elements = |table: &Table| {
+            let columns = relation.columns.iter().map(|column| self.column_definition(column, table.has_engine));
+            columns.chain(table_elements(table)).join(",\n    ")
+        };
         Ok(match &relation.kind {
             RelationKind::Sequence(sequence) => {
                 format!("CREATE SEQUENCE {name} AS {} {}", sequence.ty, sequence_options(sequence))
@@ -148,11 +152,15 @@ impl Catalog {
             }
             RelationKind::Table(table) if let Some(view) = &table.materialized => {
                 let (clauses, query) = (storage_clauses(table), self.query_text(&view.query)?);
-                format!("CREATE MATERIALIZED VIEW {name} ({}){clauses}\nAS {query}", column_names())
+                let refresh = view.refresh_seconds.map(|seconds| format!(" REFRESH EVERY {}", period_text(seconds)));
+                let columns = if table.has_engine { format!("\n    {}\n", elements(table)) } else { column_names() };
+                format!(
+                    "CREATE MATERIALIZED VIEW {name}{} ({columns}){clauses}\nAS {query}",
+                    refresh.unwrap_or_default()
+                )
             }
             RelationKind::Table(table) => {
-                let columns = relation.columns.iter().map(|column| self.column_definition(column, table.has_engine));
-                let elements = columns.chain(table_elements(table)).join(",\n    ");
+                let elements = elements(table);
                 let mut statement = format!("CREATE TABLE {name}\n(\n    {elements}\n){}", storage_clauses(table));
                 statement
                     .extend(relation.comment.iter().map(|comment| format!("\nCOMMENT {}", quote_literal(comment))));
@@ -207,6 +215,13 @@ impl Term {
 }
 
 /// The constraints and skip indexes that stand among a table's columns.
+/// In the largest unit that fits exactly.
+fn period_text(seconds: u32) -> String {
+    let mut units = drumlin_syntax::PERIOD_UNITS.into_iter().rev();
+    let (unit, length) = units.find(|(_, length)| seconds.is_multiple_of(*length)).unwrap_or(("SECOND", 1));
+    format!("{} {unit}", seconds / length)
+}
+
 fn table_elements(table: &Table) -> impl Iterator<Item = String> {
     let indexes = table.indexes.iter().filter_map(|index| {
         let (name, terms) = (quote_identifier(&index.name), terms_text(&index.terms));

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use crate::engine::Server;
 use crate::handle::SessionHandle;
+use crate::lake::Outside;
 use crate::memory::QueryMemory;
 use crate::settings::Settings;
 use crate::system::{LoggedQuery, QueryLog};
@@ -32,6 +33,7 @@ pub(crate) struct Activity {
     pub text: Arc<str>,
     pub started_at: i64,
     pub memory: Arc<QueryMemory>,
+    pub outside: Outside,
     started: Instant,
     deadline: Mutex<Option<Instant>>,
     /// Why it must stop.
@@ -64,6 +66,7 @@ impl Activity {
         let activity = Arc::new(Self {
             session: session.clone(),
             memory: server.memory.for_query(settings.memory_bytes_max),
+            outside: Outside::new(settings.use_indexes),
             settings,
             text,
             started_at: now_micros(),
@@ -167,8 +170,9 @@ impl Activity {
         let scans = self.scans.lock();
         Usage {
             elapsed: self.started.elapsed(),
-            read_rows: scans.iter().map(|scan| scan.read_rows.load(Relaxed)).sum(),
-            read_bytes: scans.iter().map(|scan| scan.read_bytes.load(Relaxed)).sum(),
+            read_rows: scans.iter().map(|scan| scan.read_rows.load(Relaxed)).sum::<u64>() + self.outside.scans.rows(),
+            read_bytes: scans.iter().map(|scan| scan.read_bytes.load(Relaxed)).sum::<u64>()
+                + self.outside.scans.bytes(),
             written_rows: self.written_rows.load(Relaxed),
             written_bytes: self.written_bytes.load(Relaxed),
             result_rows: self.result_rows.load(Relaxed),

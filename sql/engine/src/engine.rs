@@ -20,7 +20,7 @@ use crate::handle::SessionHandle;
 use crate::memory::{Memory, default_budget};
 use crate::system::QueryLog;
 use crate::table::OpenTable;
-use crate::{Session, Startup, bootstrap, expiry};
+use crate::{Session, Startup, bootstrap, expiry, lake};
 
 /// The stack that a thread needs to handle the deepest statement that we accept. It is address space, not memory.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -77,6 +77,7 @@ pub(crate) struct Server {
     pub sessions: DashMap<i32, Arc<SessionHandle>>,
     pub last_process_id: AtomicI32,
     pub query_log: Arc<QueryLog>,
+    pub lake: lake::Lake,
     /// The newest committed catalog that anyone has needed.
     catalog: RwLock<Arc<Catalog>>,
     tables: DashMap<Oid, Arc<OpenTable>>,
@@ -108,10 +109,12 @@ impl Engine {
             sessions: DashMap::new(),
             last_process_id: AtomicI32::new(0),
             query_log: Arc::default(),
+            lake: lake::Lake::default(),
             tables: DashMap::new(),
         });
         server.store.start_merges(Arc::new(CatalogLayouts(Arc::downgrade(&server)))).map_err(store_error)?;
         server.runtime.spawn(expiry::delete_expired_rows(Arc::downgrade(&server)));
+        server.runtime.spawn(lake::refresh_views(Arc::downgrade(&server)));
         Ok(Self { server, runtime: Arc::new(runtime), generated_password, login_secret })
     }
 

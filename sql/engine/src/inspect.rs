@@ -9,6 +9,7 @@ use drumlin_text::{Case, TextQuery};
 use drumlin_types::{Result, Type, error};
 use itertools::Itertools;
 
+use crate::lake::{AttachedName, attach_statement, lake_table_names};
 use crate::namespace::undefined_schema;
 use crate::outcome::{Outcome, Rows};
 use crate::plan::{Query, without_position};
@@ -34,6 +35,16 @@ pub(crate) async fn run(scope: &Arc<Scope>, inspect: &Inspect, source: &str) -> 
         Inspect::ShowTables { schema, pattern } => {
             column_of(matching(table_names(scope, schema.as_deref())?, pattern.as_ref())?)
         }
+        Inspect::ShowCreateTable(name) if let Some(name) = AttachedName::find(scope, name) => {
+            column_of(vec![name.create_statement()?])
+        }
+        Inspect::DescribeTable(name) if let Some(name) = AttachedName::find(scope, name) => {
+            let columns = name.load(&scope.authority)?.describe()?;
+            columns.into_iter().map(|(name, ty)| description(&name, ty, [""; 4])).collect()
+        }
+        Inspect::Exists(name) if let Some(name) = AttachedName::find(scope, name) => {
+            vec![vec![u8::from(name.exists()?).into()]]
+        }
         Inspect::ShowCreateTable(name) => column_of(vec![scope.catalog.create_statement(&*scope.relation(name)?)?]),
         Inspect::ShowCreateDatabase(name) => column_of(vec![create_schema_statement(scope.schema(name)?)]),
         Inspect::DescribeTable(name) => match scope.find_relation(name).ok().flatten() {
@@ -58,6 +69,7 @@ fn table_names(scope: &Scope, schema: Option<&str>) -> Result<Vec<String>> {
         None => scope.path.explicit().first().cloned(),
     };
     Ok(match schema {
+        Some(PathEntry::Stored(schema)) if schema.attachment.is_some() => lake_table_names(scope, &schema)?,
         Some(PathEntry::Stored(schema)) => {
             let relations = scope.catalog.relations(schema.oid).filter(|relation| relation.as_sequence().is_none());
             relations.map(|relation| relation.name.clone()).collect()
@@ -78,7 +90,10 @@ fn matching(mut names: Vec<String>, pattern: Option<&NamePattern>) -> Result<Vec
 }
 
 fn create_schema_statement(schema: &Schema) -> String {
-    format!("CREATE SCHEMA {}", quote_identifier(&schema.name))
+    match &schema.attachment {
+        Some(attachment) => attach_statement(&schema.name, attachment),
+        None => format!("CREATE SCHEMA {}", quote_identifier(&schema.name)),
+    }
 }
 
 fn description(name: &str, ty: String, rest: [&str; 4]) -> Vec<ScalarValue> {

@@ -10,7 +10,7 @@
 //!    cost less than a thread switch run where they were called.
 //!
 //! `write` changes rows, `ddl` changes definitions, and `table` turns a definition into what storage and scans need.
-//! `system`, `inspect` and `explain` show what the server holds and does.
+//! `lake` reaches files and catalogs. `system`, `inspect` and `explain` show what the server holds and does.
 
 mod activity;
 mod bootstrap;
@@ -22,6 +22,7 @@ mod explain;
 mod handle;
 mod hooks;
 mod inspect;
+mod lake;
 mod maintenance;
 mod memory;
 mod namespace;

@@ -12,9 +12,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use drumlin_binder::{Constant, Relation as Source, Resolver, Table, View};
 use drumlin_catalog::{Authority, Oid, PathEntry, Privileges, Reference, Relation, RelationKind};
 use drumlin_syntax::QueryText;
-use drumlin_types::{Error, Result, bail, error};
+use drumlin_types::{Error, Result, error};
 use itertools::Itertools;
 
+use crate::lake::{self, AttachedName};
 use crate::namespace::permission_denied;
 use crate::scope::Scope;
 use crate::system;
@@ -80,7 +81,9 @@ impl Names {
         let denied = || permission_denied(relation.object_kind().noun(), &relation.name);
         let schema = self.scope.catalog.schema(relation.schema).map(|schema| schema.name.clone());
         let mut table = match &relation.kind {
-            RelationKind::Table(table) if table.materialized.as_ref().is_some_and(|view| !view.populated) => {
+            RelationKind::Table(table)
+                if table.materialized.as_ref().is_some_and(|view| view.refreshed_at.is_none()) =>
+            {
                 let error = error!(
                     OBJECT_NOT_IN_PREREQUISITE_STATE,
                     "materialized view \"{}\" has not been populated", relation.name
@@ -125,6 +128,11 @@ impl Resolver for Names {
             let relation = self.scope.catalog.relation(reference.relation);
             return relation.map(|relation| self.open(relation, reference, &authority)).transpose();
         }
+        // A view's names must not depend on the search path of whoever reads it.
+        let attached = if enclosing.is_some() { AttachedName::qualified } else { AttachedName::find };
+        if let Some(name) = attached(&self.scope, name) {
+            return Ok(Some(Source::Table(name.open(&authority)?)));
+        }
         match self.find(name, enclosing.is_none())? {
             Some(Found::Stored(relation)) => {
                 let columns = relation.columns.iter().map(|column| (column.number, column.name.clone())).collect();
@@ -142,12 +150,11 @@ impl Resolver for Names {
     }
 
     fn is_table_function(&self, name: &str) -> bool {
-        matches!(name, "file" | "s3" | "iceberg")
+        lake::is_table_function(name)
     }
 
-    fn table_function(&self, name: &str, _arguments: &[Constant], _view: Option<&View>) -> Result<Table> {
-        self.scope.activity.note_outside_read();
-        bail!(FEATURE_NOT_SUPPORTED, "{name}() is not supported")
+    fn table_function(&self, name: &str, arguments: &[Constant], view: Option<&View>) -> Result<Table> {
+        lake::table_function(&self.scope, &self.authority(self.enclosing(view)), name, arguments)
     }
 }
 

@@ -136,6 +136,7 @@ impl Scope {
             Arc::new(ScanContext::new(self.version.clone(), self.settings.use_indexes, self.settings.use_pushdown));
         self.activity.watch(scans.clone());
         let mut config = self.server.planner.config().with_extension(scans).with_target_partitions(self.threads());
+        config.set_extension(self.activity.outside.scans.clone());
         config.options_mut().extensions.insert(QueryContext {
             format: self.format(),
             transaction_time: self.transaction_time,

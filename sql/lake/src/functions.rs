@@ -65,6 +65,11 @@ impl TableFunction {
         Ok(Self { storage, location, kind })
     }
 
+    /// Whether it reads from the network, and not from the server's files.
+    pub fn is_remote(&self) -> bool {
+        self.storage.s3.is_some()
+    }
+
     /// `default_version` serves an Iceberg table whose call names none.
     pub async fn open(self, default_version: &Version) -> Result<LakeTable> {
         match self.kind {

@@ -19,7 +19,7 @@ mod stored;
 mod tests;
 
 pub use command::*;
-pub use grammar::parse;
+pub use grammar::{parse, parse_columns};
 pub use names::{NAME_BYTES_MAX, fold, parse_name, quote_identifier, quote_literal, split_list, truncate_name};
 pub use secrets::{HIDDEN, holds_remote_credentials, mask_secrets, mask_unparsed};
 pub use stored::{Expression, QueryText};

@@ -109,7 +109,7 @@ impl Draft {
         Ok(())
     }
 
-    fn declare(&mut self, elements: &[TableElement]) -> Result<()> {
+    pub fn declare(&mut self, elements: &[TableElement]) -> Result<()> {
         for element in elements {
             match element {
                 TableElement::Column(column) => self.declare_column(column)?,
@@ -123,7 +123,7 @@ impl Draft {
     }
 
     /// Adds what refers to columns, once they are all there.
-    fn complete(&mut self, table: &CreateTable) -> Result<()> {
+    pub fn complete(&mut self, table: &CreateTable) -> Result<()> {
         let trailing_key = table
             .storage
             .primary_key

@@ -13,6 +13,7 @@ mod draft;
 mod drop;
 mod grants;
 mod indexes;
+mod materialized;
 mod namespaces;
 mod roles;
 mod sequences;
@@ -43,7 +44,11 @@ pub(crate) async fn run(cx: &mut StatementContext, ddl: &Ddl, source: &str, para
         Ddl::CreateDatabase { name, if_not_exists, owner, options } => {
             namespaces::create_database(cx, name, *if_not_exists, owner.as_ref(), options).await?;
         }
-        Ddl::AttachCatalog { .. } => bail!(FEATURE_NOT_SUPPORTED, "DataLakeCatalog is not supported"),
+        Ddl::AttachCatalog { name, if_not_exists, arguments, settings } => {
+            let is_new = cx.scope.find_schema(name).is_none();
+            let attachment = crate::lake::check_attachment(&cx.scope, arguments, settings, is_new).await?;
+            namespaces::create_schema(cx, Some(name), *if_not_exists, None, Some(attachment)).await?;
+        }
         Ddl::CreateSchema { name, if_not_exists, owner } => {
             namespaces::create_schema(cx, name.as_deref(), *if_not_exists, owner.as_ref(), None).await?;
         }
@@ -66,7 +71,7 @@ pub(crate) async fn run(cx: &mut StatementContext, ddl: &Ddl, source: &str, para
         Ddl::Truncate { tables, if_exists, restart_identity } => {
             drop::truncate(cx, tables, *if_exists, *restart_identity).await?
         }
-        Ddl::Refresh { view, with_data } => views::refresh(cx, view, *with_data).await?,
+        Ddl::Refresh { view, with_data } => materialized::refresh(cx, view, *with_data).await?,
         Ddl::Comment { target, text } => alter_object::comment(cx, target, text.clone()).await?,
         Ddl::CreateRole(role) => roles::create(cx, role).await?,
         Ddl::AlterRole(role) => roles::alter(cx, role).await?,

@@ -1,23 +1,21 @@
-//! Views and materialized views.
+//! Views, and what materialized views share with them.
 
 use std::sync::Arc;
 
 use drumlin_binder::{Binder, BoundQuery};
-use drumlin_catalog::{Catalog, Column, Materialized, Oid, Privileges, Relation, RelationKind, StoredQuery, View};
+use drumlin_catalog::{Catalog, Column, Oid, Relation, RelationKind, StoredQuery, View};
 use drumlin_store::LockMode;
-use drumlin_syntax::{CreateView, Name, ObjectKind, QueryText};
+use drumlin_syntax::{CreateView, ObjectKind, QueryText};
 use drumlin_types::{Result, bail, error, parse_bool};
 use itertools::Itertools;
 
 use super::columns::{check_storable, duplicate_column};
-use super::draft::{Draft, new_relation};
-use super::{create_table, duplicate_relation, is_taken, skip_or_fail, wrong_kind};
-use crate::context::{StatementContext, concurrent_change};
-use crate::plan::Parameters;
+use super::draft::new_relation;
+use super::{duplicate_relation, is_taken, materialized, skip_or_fail, wrong_kind};
+use crate::context::StatementContext;
 use crate::resolver::Names;
-use crate::scope::Scope;
 
-fn bind(resolver: &Names, query: &QueryText) -> Result<BoundQuery> {
+pub(super) fn bind(resolver: &Names, query: &QueryText) -> Result<BoundQuery> {
     let mut binder = Binder::new(resolver, Vec::new());
     let bound = binder.query(query.tree()?)?;
     if !binder.parameter_types()?.is_empty() {
@@ -81,15 +79,7 @@ pub(super) async fn create(cx: &mut StatementContext, view: &CreateView) -> Resu
         }
         return cx.save(relation).map(|()| None);
     };
-    let mut draft = Draft::new_table(&cx.scope, schema.oid, name, storage.has_engine);
-    draft.add_result_columns(&bound.columns, &view.column_names)?;
-    draft.set_storage(storage, storage.primary_key.as_deref())?;
-    draft.table()?.materialized = Some(Materialized { query, populated: !view.with_no_data });
-    let relation = draft.save(cx).await?;
-    if view.with_no_data {
-        return Ok(None);
-    }
-    create_table::load(cx, &cx.scope.clone(), &relation, &bound.plan, &Parameters::default()).await.map(Some)
+    materialized::create(cx, (schema.oid, name), (view, storage), (query, &bound.columns)).await
 }
 
 fn is_security_invoker(view: &CreateView) -> Result<bool> {
@@ -161,32 +151,4 @@ fn reads(catalog: &Catalog, view: &Relation, target: Oid) -> bool {
         }
     }
     seen.contains(&target)
-}
-
-/// Readers keep the old rows until the transaction commits.
-pub(super) async fn refresh(cx: &mut StatementContext, name: &Name, with_data: bool) -> Result<()> {
-    let find = |scope: &Scope| {
-        let view = scope.relation(name)?;
-        if view.object_kind() != ObjectKind::MaterializedView {
-            return Err(wrong_kind(&view.name, ObjectKind::MaterializedView));
-        }
-        scope.require(&view, Privileges::MAINTAIN).map(|()| Some(view))
-    };
-    let mut view = cx.lock_found(LockMode::Exclusive, find).await?.ok_or_else(concurrent_change)?;
-    let mut draft = cx.draft(view.oid)?;
-    let Some(materialized) = &mut draft.table()?.materialized else { return Ok(()) };
-    let text = materialized.query.text.clone();
-    if std::mem::replace(&mut materialized.populated, with_data) != with_data {
-        view = draft.save(cx).await?;
-    }
-    cx.transaction.truncate_table(view.oid);
-    cx.look_again()?;
-    if with_data {
-        let bound = bind(&Names::within(cx.scope.clone(), view.clone()), &text)?;
-        if !bound.columns.iter().map(|column| &column.ty).eq(view.columns.iter().map(|column| &column.ty)) {
-            bail!(DATATYPE_MISMATCH, "the query of \"{}\" no longer gives the same columns", view.name);
-        }
-        create_table::load(cx, &cx.scope.clone(), &view, &bound.plan, &Parameters::default()).await?;
-    }
-    Ok(())
 }

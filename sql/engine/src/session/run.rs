@@ -15,7 +15,7 @@ use crate::namespace::Namespace;
 use crate::plan::{Body, Parameters, Plan};
 use crate::scope::Scope;
 use crate::transaction::{Snapshot, TransactionStatus, aborted};
-use crate::{Outcome, ddl, explain, inspect, maintenance, write};
+use crate::{Outcome, ddl, explain, inspect, lake, maintenance, write};
 
 impl Session {
     pub(super) async fn dispatch(
@@ -121,8 +121,8 @@ async fn run_apart(
             let _foreground = cx.scope.server.store.foreground();
             write::execute(&mut cx, write, &parameters.values).await
         }
-        (Command::Copy(copy), _) if copy.file.is_some() => {
-            bail!(FEATURE_NOT_SUPPORTED, "COPY with a file is not supported")
+        (Command::Copy(copy), _) if let Some(path) = &copy.file => {
+            lake::copy_with_file(cx, copy, path, &source).await.map(Outcome::Command)
         }
         (Command::Copy(copy), _) => write::copy(cx, copy, &source).await,
         (Command::Inspect(inspect), _) => inspect::run(&cx.scope, inspect, &source).await,

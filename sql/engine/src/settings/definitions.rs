@@ -80,6 +80,8 @@ const fn hint(name: &'static str, default: &'static str, kind: Kind) -> Definiti
 #[rustfmt::skip]
 pub(crate) static DEFINITIONS: &[Definition] = &[
     // Drumlin's and ClickHouse's.
+    setting("iceberg_snapshot_id", "0", number(i64::MIN, i64::MAX), "Reads Iceberg tables at this snapshot; 0 is the current one."),
+    setting("iceberg_timestamp_ms", "0", number(0, i64::MAX), "Reads Iceberg tables as they were at this Unix time; 0 is now."),
     setting("log_queries", "on", Kind::Bool, "Records statements in system.query_log."),
     setting("max_execution_time", "0", COUNT, "Seconds that a statement may take; 0 is no limit."),
     setting("max_memory_usage", "0", number(0, i64::MAX), "Bytes that a statement may hold; 0 is the server's budget."),

@@ -20,6 +20,10 @@ pub(super) fn on_or_off(value: bool) -> &'static str {
 pub(super) fn read_quantity(text: &str, units: Units) -> Option<i64> {
     let number = text.trim().trim_end_matches(char::is_alphabetic);
     let unit = &text.trim()[number.len()..];
+    // A float would lose the low bits of a snapshot's id.
+    if let Ok(count) = text.trim().parse() {
+        return Some(count);
+    }
     let size = if unit.is_empty() { 1.0 } else { units.iter().find(|(name, _)| *name == unit)?.1 };
     Some((number.trim().parse::<f64>().ok()? * size).round_ties_even() as i64)
 }

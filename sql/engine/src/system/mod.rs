@@ -1,5 +1,6 @@
 //! The `system` schema: tables that are computed when they are scanned, under ClickHouse's names.
 
+mod lake;
 mod queries;
 mod storage;
 
@@ -40,6 +41,8 @@ const TABLES: &[&SystemTable] = &[
     &storage::COLUMNS,
     &storage::INDEXES,
     &storage::DATABASES,
+    &lake::FOLLOWERS,
+    &lake::LOADS,
     &storage::MERGES,
     &queries::METRICS,
     &storage::PARTS,

@@ -24,7 +24,7 @@ use super::run::Compiled;
 use super::writer::{Pending, Stop, TableWriter, thread_error};
 use crate::context::StatementContext;
 
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 /// Turns a query's batches into a table's rows.
 #[derive(Clone)]
@@ -50,8 +50,8 @@ pub(super) async fn load(
     values: Option<Arc<[Compiled]>>,
 ) -> Result<u64> {
     let scope = cx.scope.clone();
-    let plan = if values.is_some() { drumlin_lake::keep_dictionaries(plan) } else { plan };
-    let progress = drumlin_lake::scan_progress(&plan);
+    let plan = drumlin_lake::keep_dictionaries(plan);
+    scope.activity.outside.loaded_table.get_or_init(|| completer.table.relation.name.clone());
     let converter = Converter { completer: completer.clone(), values };
     let count = Arc::new(AtomicU64::new(0));
     let work = async {
@@ -66,8 +66,7 @@ pub(super) async fn load(
         if let Ok(outcome) = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await {
             return outcome.map(|()| count.load(Ordering::Relaxed));
         }
-        let share =
-            progress.as_ref().and_then(|progress| progress.percent()).map(|percent| format!(" ({percent:.0}%)"));
+        let share = scope.activity.outside.scans.percent().map(|percent| format!(" ({percent:.0}%)"));
         let (rows, table) = (count.load(Ordering::Relaxed), &completer.table.relation.name);
         scope.notice(error!(
             SUCCESSFUL_COMPLETION,

@@ -33,8 +33,8 @@ use drumlin_types::{Result, SqlState, Type};
 
 pub(crate) use self::bind::bind;
 use self::complete::Completer;
-pub(crate) use self::copy::copy;
 pub use self::copy::{CopyChunk, CopyIn, CopyOut};
+pub(crate) use self::copy::{copied_rows, copy};
 use self::modify::Touched;
 use self::run::Run;
 use self::steps::{Action, Source, Step};

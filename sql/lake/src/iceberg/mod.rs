@@ -65,8 +65,8 @@ pub enum Changes {
     None,
     /// These rows were added, and none changed.
     Appended(LakeTable),
-    /// Rows may have changed or gone, or the history that would tell has expired. This is the whole table.
-    Replaced(LakeTable),
+    /// Rows may have changed or gone, or the history that would tell has expired.
+    Unknown,
 }
 
 /// An entry of a table's history.
@@ -94,16 +94,22 @@ impl IcebergTable {
                 self.metadata.refs.get(name).ok_or_else(|| missing(format!("branch or tag \"{name}\"")))?.snapshot_id,
             ),
         };
-        let Some(id) = id else { return self.table(self.metadata.schema(None)?, Rows::AddedBy(Vec::new())) };
-        let snapshot = self.metadata.snapshot(id).ok_or_else(|| missing(format!("snapshot {id}")))?;
-        let schema = self.metadata.schema(snapshot.schema_id.filter(|_| *version != Version::Current))?;
-        self.table(schema, Rows::Of(snapshot.clone()))
+        let snapshot = id.map(|id| self.metadata.snapshot(id).ok_or_else(|| missing(format!("snapshot {id}"))));
+        let (snapshot, is_current) = (snapshot.transpose()?, *version == Version::Current);
+        let schema = self.metadata.schema(snapshot.and_then(|snapshot| snapshot.schema_id).filter(|_| !is_current))?;
+        let mut table = self.table(schema, snapshot.cloned().map_or(Rows::AddedBy(Vec::new()), Rows::Of))?;
+        table.current_rows_of = is_current.then(|| Arc::clone(self));
+        Ok(table)
     }
 
     fn table(self: &Arc<Self>, schema: &Schema, rows: Rows) -> Result<LakeTable> {
         let columns: Vec<Column> = schema.fields.iter().map(Field::column).try_collect()?;
         let files = IcebergFiles { table: Arc::clone(self), fields: schema.fields.as_slice().into(), rows };
         LakeTable::new(self.name.clone(), columns, files)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn position(&self) -> Result<Position> {
@@ -119,7 +125,7 @@ impl IcebergTable {
             _ if earlier == Some(&now) => Changes::None,
             Some(appends) if appends.is_empty() => Changes::None,
             Some(appends) => Changes::Appended(self.table(self.metadata.schema(None)?, Rows::AddedBy(appends))?),
-            None => Changes::Replaced(self.rows(&Version::Current)?),
+            None => Changes::Unknown,
         })
     }
 

@@ -54,7 +54,7 @@ pub(super) struct LakeScanExec {
     projection: Vec<usize>,
     keeps_dictionaries: bool,
     properties: Arc<PlanProperties>,
-    progress: Arc<Progress>,
+    pub progress: Arc<Progress>,
     run: Mutex<Run>,
 }
 
@@ -283,13 +283,4 @@ fn as_plain_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<LakeScanExec> {
     }
     let only_moves_rows = plan.is::<RepartitionExec>() || plan.is::<CoalescePartitionsExec>();
     if only_moves_rows && plan.fetch().is_none() { as_plain_scan(child) } else { None }
-}
-
-/// The counters of the first lake scan in `plan`.
-#[recursive::recursive]
-pub fn scan_progress(plan: &Arc<dyn ExecutionPlan>) -> Option<Arc<Progress>> {
-    match plan.downcast_ref::<LakeScanExec>() {
-        Some(scan) => Some(Arc::clone(&scan.progress)),
-        None => plan.children().into_iter().find_map(scan_progress),
-    }
 }

@@ -17,11 +17,11 @@ use drumlin_types::Result;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
-pub use exec::{keep_dictionaries, scan_progress};
+pub use exec::keep_dictionaries;
 pub(crate) use filter::{Condition, Evaluator, Frame, expand_dictionary, filter_frame};
 pub(crate) use predicate::{Bounds, Predicate, Test};
-pub use progress::Progress;
-pub(crate) use progress::Share;
+pub use progress::ScanWatch;
+pub(crate) use progress::{Progress, Share};
 pub use table::{Column, LakeTable};
 
 /// Loads take larger batches than queries, since they pay for each one in every column.

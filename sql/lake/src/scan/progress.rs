@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+use parking_lot::Mutex;
 
 /// The live counters of one scan.
 #[derive(Debug)]
-pub struct Progress {
-    pub(crate) metrics: ExecutionPlanMetricsSet,
-    pub(crate) rows_read: Count,
-    pub(crate) bytes_read: Count,
-    pub(crate) output_rows: Count,
-    pub(crate) row_groups_read: Count,
-    pub(crate) row_groups_pruned: Count,
-    pub(crate) page_rows_pruned: Count,
+pub(crate) struct Progress {
+    pub metrics: ExecutionPlanMetricsSet,
+    pub rows_read: Count,
+    pub bytes_read: Count,
+    pub output_rows: Count,
+    pub row_groups_read: Count,
+    pub row_groups_pruned: Count,
+    pub page_rows_pruned: Count,
     /// The size of the files to scan, and the part of it that is behind us, read or skipped.
     file_bytes: u64,
     passed_bytes: AtomicU64,
@@ -36,21 +37,44 @@ impl Progress {
             passed_bytes: AtomicU64::new(0),
         }
     }
+}
+
+/// The lake scans of one statement. They find it among the extensions of their session's configuration.
+#[derive(Debug)]
+pub struct ScanWatch {
+    /// Without pruning, every file, row group and page is read. The answer is the same.
+    pub(crate) prunes: bool,
+    scans: Mutex<Vec<Arc<Progress>>>,
+}
+
+impl ScanWatch {
+    pub fn new(prunes: bool) -> Self {
+        Self { prunes, scans: Mutex::default() }
+    }
+
+    pub(crate) fn add(&self, scan: &Arc<Progress>) {
+        self.scans.lock().push(Arc::clone(scan));
+    }
+
+    fn sum(&self, count: impl Fn(&Progress) -> u64) -> u64 {
+        self.scans.lock().iter().map(|scan| count(scan)).fold(0, u64::saturating_add)
+    }
 
     /// The rows read so far, whether or not they passed the filter.
     pub fn rows(&self) -> u64 {
-        self.rows_read.value() as u64
+        self.sum(|scan| scan.rows_read.value() as u64)
     }
 
     /// The bytes read from storage so far.
     pub fn bytes(&self) -> u64 {
-        self.bytes_read.value() as u64
+        self.sum(|scan| scan.bytes_read.value() as u64)
     }
 
-    /// From 0 to 100. Unknown if the files are empty.
+    /// From 0 to 100. Unknown if there are no files, or only empty ones.
     pub fn percent(&self) -> Option<f64> {
-        let passed = self.passed_bytes.load(Relaxed).min(self.file_bytes);
-        (self.file_bytes > 0).then(|| 100.0 * passed as f64 / self.file_bytes as f64)
+        let passed = self.sum(|scan| scan.passed_bytes.load(Relaxed).min(scan.file_bytes));
+        let all = self.sum(|scan| scan.file_bytes);
+        (all > 0).then(|| 100.0 * passed as f64 / all as f64)
     }
 }
 

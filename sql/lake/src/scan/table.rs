@@ -17,7 +17,8 @@ use drumlin_types::{Result, Type, bail};
 use itertools::Itertools;
 
 use super::exec::{LakeScanExec, ScanPlan};
-use super::{Condition, FileSet, Predicate};
+use super::{Condition, FileSet, Predicate, ScanWatch};
+use crate::IcebergTable;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
@@ -40,6 +41,7 @@ pub struct LakeTable {
     columns: Arc<[Column]>,
     schema: SchemaRef,
     files: Box<dyn FileSet>,
+    pub(crate) current_rows_of: Option<Arc<IcebergTable>>,
 }
 
 impl LakeTable {
@@ -48,7 +50,13 @@ impl LakeTable {
             bail!(DUPLICATE_COLUMN, "\"{name}\" has more than one column named \"{twin}\"");
         }
         let fields = columns.iter().map(|column| Field::new(&column.name, column.ty.arrow(), true)).collect_vec();
-        Ok(Self { name, columns: columns.into(), schema: Arc::new(Schema::new(fields)), files: Box::new(files) })
+        let schema = Arc::new(Schema::new(fields));
+        Ok(Self { name, columns: columns.into(), schema, files: Box::new(files), current_rows_of: None })
+    }
+
+    /// The Iceberg table whose current snapshot this is.
+    pub fn current_rows_of(&self) -> Option<&Arc<IcebergTable>> {
+        self.current_rows_of.as_ref()
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -107,12 +115,16 @@ impl TableProvider for LakeTable {
             conditions.push(self.condition(filter, predicate.is_exact(), session)?);
             predicates.push(predicate);
         }
-        let predicate = Predicate::And(predicates);
+        let watch = session.config().get_extension::<ScanWatch>();
+        let prunes = watch.as_ref().is_none_or(|watch| watch.prunes);
+        let predicate = if prunes { Predicate::And(predicates) } else { Predicate::Unknown };
         let listing = self.files.files(&predicate).await?;
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
         let (name, columns, filters) = (self.name.clone(), Arc::clone(&self.columns), filters.to_vec());
         let plan = ScanPlan { name, columns, listing, filters, conditions, predicate, limit };
-        Ok(Arc::new(LakeScanExec::new(plan, projection, schema, session.config().target_partitions())))
+        let scan = LakeScanExec::new(plan, projection, schema, session.config().target_partitions());
+        watch.iter().for_each(|watch| watch.add(&scan.progress));
+        Ok(Arc::new(scan))
     }
 }

@@ -311,8 +311,16 @@ pub struct CreateView {
     pub query: QueryText,
     /// Set for a materialized view.
     pub storage: Option<Storage>,
+    /// The columns and indexes that a materialized view declares in place of `column_names`.
+    pub elements: Vec<TableElement>,
+    /// From `REFRESH EVERY`.
+    pub refresh_seconds: Option<u32>,
     pub with_no_data: bool,
 }
+
+/// The units of `REFRESH EVERY`, with their seconds.
+pub const PERIOD_UNITS: [(&str, u32); 5] =
+    [("SECOND", 1), ("MINUTE", 60), ("HOUR", 3600), ("DAY", 86_400), ("WEEK", 604_800)];
 
 /// In the nested options, the inner `None` is the `NO ...` or `NONE` form.
 #[derive(Clone, Debug, Default)]

@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Token;
 use super::reader::Reader;
 use crate::{
     CommentTarget, CreateIndex, CreateView, Ddl, Expression, IndexDefinition, IndexElement, Name, ObjectKind, Options,
-    PostgresIndex, SequenceOptions,
+    PERIOD_UNITS, PostgresIndex, SequenceOptions,
 };
 
 /// Kinds of objects that PostgreSQL or ClickHouse has and we lack.
@@ -173,12 +173,19 @@ impl Reader {
     fn create_view(&mut self, or_replace: bool, temporary: bool, materialized: bool) -> Result<CreateView> {
         let if_not_exists = self.eat("IF NOT EXISTS");
         let name = self.name()?;
-        let column_names = self.optional_list(Self::identifier)?;
+        let is_periodic = materialized && self.eat_any(&["REFRESH EVERY", "REFRESH AFTER"]).is_some();
+        let refresh_seconds = is_periodic.then(|| self.period()).transpose()?;
+        let (column_names, elements) = match materialized && !matches!(self.token(2), Token::Comma | Token::RParen) {
+            true => (Vec::new(), self.optional_list(Self::table_element)?.into_iter().flatten().collect()),
+            false => (self.optional_list(Self::identifier)?, Vec::new()),
+        };
         let storage = materialized.then(|| self.storage()).transpose()?;
         let options = self.after("WITH", |reader| reader.parenthesized(Self::options))?.unwrap_or_default();
         if materialized && self.peek_any(&["TO", "POPULATE"]) {
             let refusal = self.unsupported("a materialized view that follows inserts");
-            return Err(refusal.with_hint("Create it without this clause, and use REFRESH MATERIALIZED VIEW."));
+            return Err(
+                refusal.with_hint("Create it without this clause, and use REFRESH EVERY or REFRESH MATERIALIZED VIEW.")
+            );
         }
         self.expect("AS")?;
         let query = self.query_text()?;
@@ -193,8 +200,26 @@ impl Reader {
             options,
             query,
             storage,
+            elements,
+            refresh_seconds,
             with_no_data,
         })
+    }
+
+    /// The seconds of `1 HOUR 30 MINUTES`.
+    fn period(&mut self) -> Result<u32> {
+        let mut seconds = 0_i64;
+        while seconds == 0 || self.is_at_number() {
+            let count = self.integer()?;
+            let unit = PERIOD_UNITS.into_iter().find(|(unit, _)| self.eat(unit) || self.eat(&format!("{unit}S")));
+            let (_, length) = unit.ok_or_else(|| self.unexpected())?;
+            seconds = seconds.saturating_add(count.saturating_mul(length.into()));
+            if count <= 0 || seconds > u32::MAX.into() {
+                bail!(INVALID_PARAMETER_VALUE, "the interval of a refresh is out of range");
+            }
+        }
+        self.refuse_any(&["OFFSET", "RANDOMIZE", "DEPENDS ON", "APPEND"])?;
+        Ok(seconds as u32)
     }
 
     fn create_index(&mut self, unique: bool) -> Result<CreateIndex> {

@@ -61,6 +61,15 @@ pub(crate) fn parse_expression(text: &str) -> Result<ast::Expr> {
     Reader::new(&text.into(), tokenize(text)?, None)?.read_all(Reader::expr)
 }
 
+/// Reads the structure of a file, such as `id Int64, Name String`. The names keep their case, as a header's do.
+pub fn parse_columns(text: &str) -> Result<Vec<(String, ast::DataType)>> {
+    let column = |reader: &mut Reader| {
+        let name = reader.sqlparser(|parser| parser.parse_identifier())?;
+        Ok((name.value, reader.data_type()?))
+    };
+    Reader::new(&text.into(), tokenize(text)?, None)?.read_all(|reader| reader.list(column))
+}
+
 pub(crate) fn parse_query(text: &str) -> Result<ast::Query> {
     Reader::new(&text.into(), tokenize(text)?, None)?.read_all(Reader::query)
 }
@@ -97,6 +106,9 @@ impl Reader {
         }
         if self.eat("ALTER") {
             return self.alter();
+        }
+        if self.eat("SYSTEM REFRESH VIEW") {
+            return Ok(Command::Ddl(crate::Ddl::Refresh { view: self.name()?, with_data: true }.into()));
         }
         self.refuse_any(UNSUPPORTED)?;
         Ok(Command::Ddl(self.ddl()?.into()))

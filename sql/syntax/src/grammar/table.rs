@@ -51,7 +51,7 @@ impl Reader {
     }
 
     /// `None` after the trailing comma that ClickHouse allows.
-    fn table_element(&mut self) -> Result<Option<TableElement>> {
+    pub(super) fn table_element(&mut self) -> Result<Option<TableElement>> {
         if *self.token(0) == Token::RParen {
             return Ok(None);
         }

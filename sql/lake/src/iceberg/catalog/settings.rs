@@ -55,6 +55,10 @@ impl CatalogSettings {
         PUBLIC_SETTINGS.contains(&name.to_ascii_lowercase().as_str())
     }
 
+    pub fn allows_local_files(&self) -> bool {
+        self.allows_local_files
+    }
+
     pub fn new(url: &str, settings: &[(String, String)]) -> Result<Self> {
         let mut settings: Vec<_> =
             settings.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.clone())).collect();
