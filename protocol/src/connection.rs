@@ -12,7 +12,7 @@ use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 
 use crate::extended::Portals;
 use crate::rows::{Formats, RowWriter};
-use crate::socket::{Incoming, Socket, Step, Stop};
+use crate::socket::{Incoming, Socket, Step, Stop, stalled};
 
 pub(crate) struct Connection {
     pub client: Client,
@@ -195,6 +195,18 @@ impl Client {
         if self.socket.is_full() { self.flush().await } else { Ok(()) }
     }
 
+    /// Sends a part of a result. A cancel or a timeout ends the statement even if the client does not read.
+    pub async fn flush_result(&mut self) -> Step {
+        let handle = self.handle.clone();
+        unless_interrupted(&handle, self.flush()).await
+    }
+
+    /// The next message of a COPY, which holds its locks while it waits.
+    pub async fn receive_copy(&mut self) -> Step<Incoming> {
+        let (handle, time) = (self.handle.clone(), self.socket.stall_time_max);
+        tokio::time::timeout(time, unless_interrupted(&handle, self.receive())).await.map_err(|_| stalled())?
+    }
+
     /// Waits for the engine, and meanwhile passes its notices on. If the connection ends first, the work is cancelled
     /// but still awaited: dropping it could interrupt a commit.
     pub async fn wait_for<T>(&mut self, work: impl Future<Output = Result<T>>) -> Step<T> {
@@ -242,6 +254,14 @@ impl Client {
             Some(tag) => self.socket.send(&CommandComplete::new(tag)),
             None => self.socket.send(&EmptyQueryResponse::new()),
         }
+    }
+}
+
+async fn unless_interrupted<T>(handle: &SessionHandle, wait: impl Future<Output = Step<T>>) -> Step<T> {
+    tokio::select! {
+        biased;
+        result = wait => result,
+        reason = handle.interrupted() => Err(reason.into()),
     }
 }
 

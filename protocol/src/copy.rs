@@ -19,7 +19,7 @@ impl Client {
             vec![is_binary.into(); columns],
         ))?;
         loop {
-            match self.receive().await?.message {
+            match self.receive_copy().await?.message {
                 Frontend::CopyData(data) => self.wait_for(copy.send(data.data)).await?,
                 Frontend::CopyDone(_) => return self.wait_for(copy.finish()).await,
                 Frontend::CopyFail(fail) => {
@@ -49,7 +49,9 @@ impl Client {
                 })?;
                 start = end;
             }
-            self.flush_if_full().await?;
+            if self.socket.is_full() {
+                self.flush_result().await?;
+            }
         }
         self.socket.send(&CopyDone::new())?;
         Ok(copy.tag())

@@ -20,6 +20,6 @@ mod server;
 mod socket;
 mod tls;
 
-pub use limits::DEFAULT_CONNECTIONS_MAX;
+pub use limits::{DEFAULT_CONNECTIONS_MAX, DEFAULT_STALL_TIME_MAX};
 pub use server::{Options, serve};
 pub use tls::Tls;

@@ -88,7 +88,7 @@ impl RowWriter {
                 })?;
                 sent += 1;
                 if client.socket.is_full() {
-                    client.flush().await?;
+                    client.flush_result().await?;
                 }
             } else if self.has_ended {
                 return Ok(Some(self.rows.tag(sent as u64)));

@@ -1,9 +1,10 @@
 //! One client's stream of messages, with a buffer in each direction.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use drumlin_types::{Error, error};
+use drumlin_types::{Error, error, require_memory};
 use pgwire::error::PgWireError;
 use pgwire::messages::extendedquery::MESSAGE_TYPE_BYTE_PARSE;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
@@ -12,10 +13,10 @@ use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage};
 use pgwire::tokio::server::{MaybeTls, negotiate_tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use crate::limits::{FAREWELL_TIME_MAX, MESSAGE_BYTES_MAX, STALL_TIME_MAX};
-use crate::tls::Tls;
+use crate::limits::{FAREWELL_TIME_MAX, MESSAGE_BYTES_MAX, ORPHAN_TIME_MAX};
+use crate::server::Options;
 
 /// The room made for one read.
 const READ_BYTES: usize = 16 << 10;
@@ -69,16 +70,26 @@ pub(crate) struct Socket {
     written_bytes: usize,
     /// pgwire encodes into a `BytesMut`, and the value codecs into a `Vec`.
     scratch: BytesMut,
+    pub stall_time_max: Duration,
 }
 
 impl Socket {
     /// Answers the client's request for encryption, if it makes one. Also turns Nagle's algorithm off.
-    pub async fn negotiate(stream: TcpStream, tls: Option<&Tls>) -> Option<Self> {
-        let parts = negotiate_tls::<()>(stream, tls.map(|tls| tls.acceptor.clone())).await.ok()??.into_parts();
+    pub async fn negotiate(stream: TcpStream, options: &Options) -> Option<Self> {
+        let (acceptor, stall_time_max) = (options.tls.as_ref().map(|tls| tls.acceptor.clone()), options.stall_time_max);
+        let parts = negotiate_tls::<()>(stream, acceptor).await.ok()??.into_parts();
         let mut context = DecodeContext::default();
         context.awaiting_frontend_ssl = false;
         let (output, scratch) = Default::default();
-        Some(Self { stream: parts.io, context, input: parts.read_buf, output, written_bytes: 0, scratch })
+        Some(Self {
+            stream: parts.io,
+            context,
+            input: parts.read_buf,
+            output,
+            written_bytes: 0,
+            scratch,
+            stall_time_max,
+        })
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -98,6 +109,9 @@ impl Socket {
                     error!(PROGRAM_LIMIT_EXCEEDED, "a message of {length} bytes exceeds the limit of {limit} MiB");
                 return Err(Stop::Fatal(error));
             }
+            if self.input.len() > KEPT_BUFFER_BYTES_MAX {
+                require_memory(self.input.len()).map_err(Stop::Fatal)?;
+            }
             if let Some(body) = rest.get(..length.saturating_sub(4)) {
                 bad_text = utf8(statement_text(kind, body)).err();
             }
@@ -112,7 +126,11 @@ impl Socket {
                 return Ok(incoming);
             }
             self.flush().await?;
-            if self.read().await? == 0 {
+            let bytes = match self.input.is_empty() {
+                true => self.read().await?,
+                false => timeout(self.stall_time_max, self.read()).await.map_err(|_| stalled())??,
+            };
+            if bytes == 0 {
                 return Err(Stop::Disconnected);
             }
         }
@@ -126,11 +144,11 @@ impl Socket {
         self.stream.read_buf(&mut self.input).await
     }
 
-    /// Resolves if the client goes away and leaves no message to answer. Cancel-safe.
+    /// Resolves if the client goes away. Messages that it has left behind get a moment to be carried out. Cancel-safe.
     pub async fn disconnected(&mut self) {
         while self.input.len() < READ_AHEAD_BYTES_MAX {
             match self.read().await {
-                Ok(0) if !self.input.is_empty() => break,
+                Ok(0) if !self.input.is_empty() => return sleep(ORPHAN_TIME_MAX).await,
                 Ok(0) | Err(_) => return,
                 Ok(_) => {}
             }
@@ -163,12 +181,12 @@ impl Socket {
             return Ok(());
         }
         while self.written_bytes < self.output.len() {
-            match timeout(STALL_TIME_MAX, self.stream.write(&self.output[self.written_bytes..])).await?? {
+            match timeout(self.stall_time_max, self.stream.write(&self.output[self.written_bytes..])).await?? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
                 bytes => self.written_bytes += bytes,
             }
         }
-        timeout(STALL_TIME_MAX, self.stream.flush()).await??;
+        timeout(self.stall_time_max, self.stream.flush()).await??;
         self.written_bytes = 0;
         self.output.clear();
         self.output.shrink_to(KEPT_BUFFER_BYTES_MAX);
@@ -190,6 +208,10 @@ impl Socket {
         };
         let _ = timeout(FAREWELL_TIME_MAX, farewell).await;
     }
+}
+
+pub(crate) fn stalled() -> Stop {
+    Stop::Fatal(error!(CONNECTION_FAILURE, "terminating connection because the client has stopped sending"))
 }
 
 /// A message from the client.

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use drumlin_engine::{Config, Engine, STACK_BYTES};
 use drumlin_protocol::{Options, Tls};
@@ -10,8 +11,10 @@ use drumlin_types::{Result, error};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::info;
 
 use crate::flags::{NetworkFlags, ServeFlags};
+use crate::{folder, monitor};
 
 /// A variable and not a flag, since every user of a machine can see a command line.
 const PASSWORD_VARIABLE: &str = "DRUMLIN_PASSWORD";
@@ -22,21 +25,41 @@ pub fn serve(flags: ServeFlags) -> Result<()> {
     // The port comes first: a new folder's password is printed only once, so nothing may fail after it is made.
     let runtime = socket_runtime()?;
     let server = runtime.block_on(async { Server::bind(&flags.network) })?;
-    let threads = flags.threads.map(NonZeroUsize::get);
-    let engine = open_engine(Config { memory_bytes_max: flags.memory_limit, threads, ..Config::new(flags.data) })?;
+    let monitor_address = flags.metrics_port.map(|port| SocketAddr::new(flags.metrics_listen, port));
+    let monitor = monitor_address.map(|address| runtime.block_on(monitor::bind(address))).transpose()?;
+    let engine = open_engine(Config {
+        memory_bytes_max: flags.memory_limit,
+        threads: flags.threads.map(NonZeroUsize::get),
+        slow_query_time: Some(Duration::from_millis(flags.slow_query_ms)),
+        ..Config::new(&flags.folder.data)
+    })?;
+    info!(version = env!("CARGO_PKG_VERSION"), data = ?flags.folder.data, "opened the data folder");
+    if let Some(listener) = monitor {
+        info!(port = listener.local_addr()?.port(), "serving /metrics and /health");
+        runtime.spawn(monitor::serve(listener, engine.clone()));
+    }
     let served = runtime.block_on(server.run(engine));
     runtime.shutdown_background();
-    served
+    served.inspect(|()| info!("stopped"))
 }
 
 /// Socket work has threads of its own, so that logins and cancels stay prompt while queries fill the engine's.
 pub fn socket_runtime() -> io::Result<Runtime> {
-    runtime::Builder::new_multi_thread().thread_name("socket").thread_stack_size(STACK_BYTES).enable_all().build()
+    let mut builder = runtime::Builder::new_multi_thread();
+    builder
+        .thread_name("socket")
+        .thread_stack_size(STACK_BYTES)
+        .on_thread_stop(drumlin_heap::report)
+        .enable_all()
+        .build()
+}
+
+pub fn given_password() -> Option<String> {
+    std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty())
 }
 
 pub fn open_engine(config: Config) -> Result<Engine> {
-    let password = std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty());
-    Engine::open(Config { password, ..config })
+    Engine::open(Config { password: given_password(), ..config }).map_err(folder::with_advice)
 }
 
 /// A bound port that does not accept clients yet.
@@ -70,11 +93,13 @@ impl Server {
         let address = SocketAddr::new(flags.listen, flags.port);
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
-        // Accepted sockets inherit it, which in the end frees the session of a client whose machine has vanished.
-        socket.set_keepalive(true)?;
         socket.bind(address).map_err(|cause| cannot_listen(address, &cause))?;
+        // With a handler, a write past the limit on a file's size fails its statement and does not end the process.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let stop_signals = StopSignals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
-        Ok(Self { socket, options: Options { tls, require_tls, connections_max: flags.max_connections }, stop_signals })
+        let stall_time_max = Duration::from_secs(flags.stall_seconds);
+        let options = Options { tls, require_tls, connections_max: flags.max_connections, stall_time_max };
+        Ok(Self { socket, options, stop_signals })
     }
 
     pub async fn run(mut self, engine: Engine) -> Result<()> {

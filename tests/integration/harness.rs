@@ -162,3 +162,16 @@ pub fn text_rows(messages: Vec<SimpleQueryMessage>) -> Vec<Row> {
     };
     messages.into_iter().filter_map(row).collect()
 }
+
+/// Polls until `probe` gives a value. The deadline only keeps a failing test from hanging.
+#[track_caller]
+pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = std::time::Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(started.elapsed() < START_TIME_MAX, "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}

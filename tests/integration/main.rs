@@ -5,5 +5,7 @@
 
 mod cases;
 mod harness;
+mod limits;
 mod protocol;
 mod scan_property;
+mod server;

@@ -13,17 +13,17 @@ use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, Stream
 use crate::harness::{PASSWORD, Server, Sql};
 
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
-const ENDLESS: &str = "SELECT count(*) FROM numbers(1000000000000000) WHERE number % 7 = 8";
+pub const ENDLESS: &str = "SELECT count(*) FROM numbers(1000000000000000) WHERE number % 7 = 8";
 
 /// A client that sends exactly the messages that it is told to.
-struct Wire<S = TcpStream>(S);
+pub struct Wire<S = TcpStream>(pub S);
 
 impl Wire {
-    fn open(server: &Server) -> Self {
+    pub fn open(server: &Server) -> Self {
         Self(TcpStream::connect(("127.0.0.1", server.port)).unwrap())
     }
 
-    fn logged_in(server: &Server) -> Self {
+    pub fn logged_in(server: &Server) -> Self {
         let mut wire = Self::open(server);
         wire.log_in();
         wire
@@ -31,7 +31,7 @@ impl Wire {
 }
 
 impl<S: Read + Write> Wire<S> {
-    fn send(&mut self, kind: &str, parts: &[&[u8]]) -> &mut Self {
+    pub fn send(&mut self, kind: &str, parts: &[&[u8]]) -> &mut Self {
         let body = parts.concat();
         self.0.write_all(&[kind.as_bytes(), &(body.len() as u32 + 4).to_be_bytes(), &body].concat()).unwrap();
         self
@@ -46,7 +46,7 @@ impl<S: Read + Write> Wire<S> {
     }
 
     /// The types of the messages up to `last` or the end, with each error's SQLSTATE and each transaction status.
-    fn replies_until(&mut self, last: char) -> String {
+    pub fn replies_until(&mut self, last: char) -> String {
         let mut replies = String::new();
         while let Some((kind, body)) = self.receive() {
             let text = String::from_utf8_lossy(&body);
@@ -77,15 +77,15 @@ impl<S: Read + Write> Wire<S> {
         offer
     }
 
-    fn query(&mut self, sql: &str) -> &mut Self {
+    pub fn query(&mut self, sql: &str) -> &mut Self {
         self.send("Q", &[sql.as_bytes(), b"\0"])
     }
 
-    fn bind(&mut self, portal: &str, sql: &str) -> &mut Self {
+    pub fn bind(&mut self, portal: &str, sql: &str) -> &mut Self {
         self.send("P", &[b"\0", sql.as_bytes(), &[0; 3]]).send("B", &[portal.as_bytes(), &[0; 8]])
     }
 
-    fn execute(&mut self, portal: &str, rows_max: u32) -> &mut Self {
+    pub fn execute(&mut self, portal: &str, rows_max: u32) -> &mut Self {
         self.send("E", &[portal.as_bytes(), b"\0", &rows_max.to_be_bytes()])
     }
 
@@ -93,7 +93,7 @@ impl<S: Read + Write> Wire<S> {
         self.send("S", &[]).ready()
     }
 
-    fn ready(&mut self) -> String {
+    pub fn ready(&mut self) -> String {
         self.replies_until('Z')
     }
 }

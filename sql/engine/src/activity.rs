@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
+use datafusion::execution::memory_pool::MemoryPool;
 use drumlin_part::{Cancel, MemoryBudget};
 use drumlin_scan::ScanContext;
 use drumlin_types::{Error, Result, error};
@@ -18,6 +19,7 @@ use crate::engine::Server;
 use crate::handle::SessionHandle;
 use crate::lake::Outside;
 use crate::memory::QueryMemory;
+use crate::scheduler::Meter;
 use crate::settings::Settings;
 use crate::system::{LoggedQuery, QueryLog};
 
@@ -34,6 +36,7 @@ pub(crate) struct Activity {
     pub started_at: i64,
     pub memory: Arc<QueryMemory>,
     pub outside: Outside,
+    meter: Arc<Meter>,
     started: Instant,
     deadline: Mutex<Option<Instant>>,
     /// Why it must stop.
@@ -70,6 +73,7 @@ impl Activity {
             settings,
             text,
             started_at: now_micros(),
+            meter: server.runtime.meter(),
             started: Instant::now(),
             deadline: Mutex::new(None),
             stop: OnceLock::new(),
@@ -119,6 +123,11 @@ impl Activity {
         self.memory.clone()
     }
 
+    /// What it has reserved or, if that is more, allocated since it last gave rows to its client.
+    pub fn held_bytes(&self) -> usize {
+        self.memory.reserved().max(self.meter.heap.bytes())
+    }
+
     /// Waits for `work` until the statement is cancelled or times out. Whoever waits for a statement does so through
     /// this, outside the engine's runtime, so that a stop is prompt even when every query thread is busy.
     pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -137,7 +146,7 @@ impl Activity {
         };
         tokio::select! {
             biased;
-            result = catch_panic(work) => return result.map_err(|error| self.check().err().unwrap_or(error)),
+            result = self.meter.track(catch_panic(work)) => return result.map_err(|error| self.check().err().unwrap_or(error)),
             () = stopped => {}
             () = timeout => timed_out(),
         }
@@ -164,6 +173,8 @@ impl Activity {
 
     pub fn add_result(&self, rows: usize) {
         self.result_rows.fetch_add(rows as u64, Relaxed);
+        // Results are freed where no meter runs, and would add up.
+        self.meter.heap.reset();
     }
 
     pub fn usage(&self) -> Usage {
@@ -203,8 +214,8 @@ impl Activity {
 
     /// The first call counts.
     fn log(&self, error: Option<&Error>) {
-        if !self.is_logged.swap(true, Relaxed) && self.settings.log_queries {
-            self.log.push(self.report(error));
+        if !self.is_logged.swap(true, Relaxed) {
+            self.log.push(self.report(error), self.settings.log_queries);
         }
     }
 

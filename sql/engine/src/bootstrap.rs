@@ -27,7 +27,7 @@ pub(crate) fn prepare(store: &Store, password: Option<String>) -> Result<(Arc<[u
         None => {
             let password = match password.filter(|password| !password.is_empty()) {
                 Some(password) => password,
-                None => generated.insert(Alphanumeric.sample_string(&mut rand::rng(), PASSWORD_LENGTH)).clone(),
+                None => generated.insert(new_password()).clone(),
             };
             create_first_objects(&mut transaction, &password)?;
             let secret: [u8; 32] = rand::random();
@@ -44,6 +44,10 @@ pub(crate) fn prepare(store: &Store, password: Option<String>) -> Result<(Arc<[u
     }
     transaction.commit_blocking().map_err(store_error)?;
     Ok((secret, generated))
+}
+
+pub(crate) fn new_password() -> String {
+    Alphanumeric.sample_string(&mut rand::rng(), PASSWORD_LENGTH)
 }
 
 fn create_first_objects(transaction: &mut Transaction, password: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::AtomicI32;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use drumlin_catalog::{Catalog, Oid, Relation, ScramVerifier};
@@ -12,24 +12,18 @@ use drumlin_planner::{Planner, PlannerConfig};
 use drumlin_scan::store_error;
 use drumlin_store::{Layouts, Metadata, Store, TableId, Version};
 use drumlin_types::Result;
-use parking_lot::{Mutex, RwLock};
-use tokio::runtime::{Handle, Runtime};
+use parking_lot::RwLock;
 
 use crate::activity::now_micros;
 use crate::handle::SessionHandle;
 use crate::memory::{Memory, default_budget};
-use crate::system::QueryLog;
+use crate::scheduler::{Pools, Scheduler};
+use crate::system::{QueryLog, prometheus_text};
 use crate::table::OpenTable;
-use crate::{Session, Startup, bootstrap, expiry, lake};
-
-/// The stack that a thread needs to handle the deepest statement that we accept. It is address space, not memory.
-pub const STACK_BYTES: usize = 64 << 20;
-
-/// The share of the memory budget that caches pages, dictionaries and indexes.
-const CACHE_SHARE: usize = 4;
+use crate::{Session, Startup, bootstrap, expiry, lake, watchdog};
 
 /// How long shutdown waits for statements to notice that they are cancelled.
-const SHUTDOWN_WAIT: Duration = Duration::from_secs(5);
+const SHUTDOWN_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Config {
     pub data_dir: PathBuf,
@@ -39,38 +33,30 @@ pub struct Config {
     pub memory_bytes_max: Option<usize>,
     /// Threads for query work. By default, one for each core.
     pub threads: Option<usize>,
+    /// Statements that take this long are written to the server's log.
+    pub slow_query_time: Option<Duration>,
 }
 
 impl Config {
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
-        Self { data_dir: data_dir.into(), password: None, memory_bytes_max: None, threads: None }
+        Self { data_dir: data_dir.into(), password: None, memory_bytes_max: None, threads: None, slow_query_time: None }
     }
 }
 
-/// Use it from a multi-threaded runtime whose threads have [`STACK_BYTES`].
+/// Use it from a multi-threaded runtime whose threads have [`crate::STACK_BYTES`].
 #[derive(Clone)]
 pub struct Engine {
     server: Arc<Server>,
-    runtime: Arc<OwnRuntime>,
+    pools: Arc<Pools>,
     generated_password: Option<String>,
     /// Makes the mock verifiers of unknown users.
     login_secret: Arc<[u8]>,
 }
 
-/// Stops without waiting when dropped, which a bare runtime refuses to do inside another.
-struct OwnRuntime(Mutex<Option<Runtime>>);
-
-impl Drop for OwnRuntime {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.0.get_mut().take() {
-            runtime.shutdown_background();
-        }
-    }
-}
-
 pub(crate) struct Server {
     pub store: Store,
-    pub runtime: Handle,
+    pub runtime: Scheduler,
+    pub started: Instant,
     pub memory: Arc<Memory>,
     pub planner: Planner,
     pub threads: usize,
@@ -88,34 +74,36 @@ impl Engine {
     pub fn open(config: Config) -> Result<Self> {
         let budget = config.memory_bytes_max.unwrap_or_else(default_budget);
         let threads = config.threads.or(std::thread::available_parallelism().ok().map(usize::from)).unwrap_or(1).max(1);
-        let memory = Arc::new(Memory::new(budget - budget / CACHE_SHARE));
-        let cache = Arc::new(Cache::new(budget / CACHE_SHARE));
+        let memory = Arc::new(Memory::new(budget));
+        let cache = Arc::new(Cache::new(memory.cache_bytes_max()));
         let resources = Resources { disk: Arc::new(LocalDisk), cache, memory: memory.clone() };
         let store = Store::open(&config.data_dir, drumlin_store::Options::new(resources)).map_err(store_error)?;
         let (login_secret, generated_password) = bootstrap::prepare(&store, config.password)?;
 
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(threads).thread_name("query").thread_stack_size(STACK_BYTES).enable_all();
-        let runtime = OwnRuntime(Mutex::new(None));
-        let handle = runtime.0.lock().insert(builder.build()?).handle().clone();
+        let (pools, runtime) = Pools::start(threads)?;
         let spill_folder = store.scratch_folder().to_owned();
         let server = Arc::new(Server {
             planner: Planner::new(PlannerConfig { memory_pool: memory.for_query(None), spill_folder, threads })?,
             catalog: RwLock::new(Arc::new(Catalog::load(store.version().metadata(), None)?)),
             store,
-            runtime: handle,
+            runtime,
+            started: Instant::now(),
             memory,
             threads,
             sessions: DashMap::new(),
             last_process_id: AtomicI32::new(0),
-            query_log: Arc::default(),
             lake: lake::Lake::default(),
+            query_log: Arc::new(QueryLog::new(config.slow_query_time)),
             tables: DashMap::new(),
         });
         server.store.start_merges(Arc::new(CatalogLayouts(Arc::downgrade(&server)))).map_err(store_error)?;
         server.runtime.spawn(expiry::delete_expired_rows(Arc::downgrade(&server)));
         server.runtime.spawn(lake::refresh_views(Arc::downgrade(&server)));
-        Ok(Self { server, runtime: Arc::new(runtime), generated_password, login_secret })
+        let watched = Arc::downgrade(&server);
+        std::thread::Builder::new()
+            .name("memory".to_owned())
+            .spawn(move || watchdog::watch_memory(&watched, budget))?;
+        Ok(Self { server, pools: Arc::new(pools), generated_password, login_secret })
     }
 
     /// The password that was made for `postgres`, on a first start without one.
@@ -143,13 +131,15 @@ impl Engine {
         }
     }
 
+    /// The server's figures, in Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        prometheus_text(&self.server)
+    }
+
     /// Ends the sessions, stops merges and closes the folder. It blocks.
     pub fn shutdown(&self) -> Result<()> {
         self.server.sessions.iter().for_each(|session| session.terminate());
-        let runtime = self.runtime.0.lock().take();
-        if let Some(runtime) = runtime {
-            runtime.shutdown_timeout(SHUTDOWN_WAIT);
-        }
+        self.pools.shut_down(SHUTDOWN_WAIT);
         self.server.store.close().map_err(store_error)
     }
 }

@@ -1,6 +1,7 @@
 //! The side of a session that other tasks reach, also while it runs a statement.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
@@ -112,6 +113,14 @@ impl SessionHandle {
     /// Resolves when the server wants the connection closed.
     pub async fn terminated(&self) {
         self.terminated.cancelled().await;
+    }
+
+    /// Resolves, with the reason, when the running statement is cancelled or times out.
+    pub async fn interrupted(&self) -> Error {
+        let Some(activity) = self.running() else { return std::future::pending().await };
+        let Err(reason) = activity.guard(std::future::pending::<Result<Infallible, Error>>()).await;
+        activity.fail(&reason);
+        reason
     }
 
     pub fn take_notices(&self) -> Vec<Notice> {

@@ -6,7 +6,7 @@
 //! 2. A `scope` fixes what the statement sees: that snapshot, its catalog, the role and the settings.
 //! 3. The binder asks `resolver` what names mean. A prepared statement keeps the resulting `plan` until the catalog,
 //!    the role or the search path changes.
-//! 4. The work runs on the engine's own runtime, within one `memory` budget, and gives an [`Outcome`]. Statements that
+//! 4. The work runs on the `scheduler`'s threads, within one `memory` budget, and gives an [`Outcome`]. Statements that
 //!    cost less than a thread switch run where they were called.
 //!
 //! `write` changes rows, `ddl` changes definitions, and `table` turns a definition into what storage and scans need.
@@ -26,22 +26,27 @@ mod lake;
 mod maintenance;
 mod memory;
 mod namespace;
+mod offline;
 mod outcome;
 mod plan;
 mod resolver;
+mod scheduler;
 mod scope;
 mod session;
 mod settings;
 mod system;
 mod table;
 mod transaction;
+mod watchdog;
 mod write;
 
 pub use drumlin_binder::Column;
 pub use drumlin_catalog::ScramVerifier;
-pub use engine::{Config, Engine, STACK_BYTES};
+pub use engine::{Config, Engine};
 pub use handle::{Notice, SessionHandle, Severity};
+pub use offline::{check_folder, reset_password};
 pub use outcome::{Outcome, Rows};
+pub use scheduler::STACK_BYTES;
 pub use session::{Prepared, Session, Startup};
 pub use transaction::TransactionStatus;
 pub use write::{CopyChunk, CopyIn, CopyOut};

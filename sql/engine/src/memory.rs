@@ -1,12 +1,18 @@
 //! The one memory budget, as DataFusion and storage see it.
+//!
+//! The cache has a fixed share of the limit, and queries, loads and merges reserve from the rest. Reservations are
+//! estimates that err both ways, so what the process has really allocated has the last word: an operator spills early
+//! when that is near the limit, and one that cannot spill may overdraw while it is below.
+//! Past the limit and a margin, `require_memory` and the `watchdog` fail statements.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::resources_err;
-use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use drumlin_part::MemoryBudget;
 
 /// The rest is left to the page cache, and to allocations that nobody counts.
@@ -15,6 +21,24 @@ const MACHINE_PERCENT: usize = 70;
 /// Operators that can spill do so here, which leaves room for those that cannot.
 const SPILL_PERCENT: usize = 70;
 
+/// The share that caches pages, dictionaries and indexes.
+const CACHE_PERCENT: usize = 25;
+
+/// They also spill once the process has allocated this much of the limit.
+const PRESSURE_PERCENT: usize = 85;
+
+/// An operator is told to spill only if it holds this much. Just after a spill, DataFusion takes a refusal as fatal.
+const SPILLED_SHARE_MIN: usize = 32;
+const SPILLED_BYTES_MIN: usize = 4 << 20;
+const SPILLED_BYTES_MAX: usize = 64 << 20;
+
+/// Batches that share buffers are reserved several times over, so reservations may reach this while memory is free.
+const OVERDRAFT_PERCENT: usize = 200;
+
+/// How far allocations may overshoot the limit before a statement is failed: spilling itself takes memory.
+const MARGIN_PERCENT: usize = 15;
+const MARGIN_BYTES_MIN: usize = 128 << 20;
+
 /// For systems that do not say how much memory they have.
 const ASSUMED_MACHINE_BYTES: usize = 4 << 30;
 
@@ -22,32 +46,34 @@ pub(crate) fn default_budget() -> usize {
     let first_number =
         |path: &str| std::fs::read_to_string(path).ok()?.split_whitespace().find_map(|word| word.parse().ok());
     let installed = first_number("/proc/meminfo").map(|kilobytes: usize| kilobytes << 10);
-    let container_limits =
-        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(first_number);
-    let available = container_limits.into_iter().flatten().fold(installed.unwrap_or(ASSUMED_MACHINE_BYTES), usize::min);
+    // A service's limit may be set on its own cgroup or on any above it.
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let group = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/"));
+    let limit_files = group.ancestors().map(|group| format!("/sys/fs/cgroup{}/memory.max", group.display()));
+    let limit_files = limit_files.chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".to_owned()]);
+    let limits = limit_files.filter_map(|path| first_number(&path));
+    let available = limits.fold(installed.unwrap_or(ASSUMED_MACHINE_BYTES), usize::min);
     available / 100 * MACHINE_PERCENT
 }
 
 /// A count of bytes under a limit.
 #[derive(Debug)]
-pub(crate) struct Memory {
-    pub bytes_max: usize,
+struct Pool {
+    bytes_max: usize,
     used: AtomicUsize,
 }
 
-impl Memory {
-    pub fn new(bytes_max: usize) -> Self {
+impl Pool {
+    fn new(bytes_max: usize) -> Self {
         Self { bytes_max, used: AtomicUsize::new(0) }
     }
 
-    pub fn used(&self) -> usize {
+    fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
-    /// One statement's share, under its own limit if it has one.
-    pub fn for_query(self: &Arc<Self>, bytes_max: Option<usize>) -> Arc<QueryMemory> {
-        let own = Self::new(bytes_max.map_or(self.bytes_max, |bytes| bytes.min(self.bytes_max)));
-        Arc::new(QueryMemory { shared: self.clone(), own, peak: AtomicUsize::new(0) })
+    fn release(&self, bytes: usize) {
+        self.used.fetch_sub(bytes, Relaxed);
     }
 
     /// Takes `bytes` if that keeps the count within `percent` of the limit.
@@ -57,20 +83,52 @@ impl Memory {
     }
 }
 
+#[derive(Debug)]
+pub(crate) struct Memory {
+    pub process_bytes_max: usize,
+    pool: Pool,
+}
+
+impl Memory {
+    pub fn new(process_bytes_max: usize) -> Self {
+        let margin = (process_bytes_max / 100 * MARGIN_PERCENT).max(MARGIN_BYTES_MIN);
+        drumlin_heap::set_limit(process_bytes_max.saturating_add(margin));
+        Self { process_bytes_max, pool: Pool::new(process_bytes_max / 100 * (100 - CACHE_PERCENT)) }
+    }
+
+    pub fn cache_bytes_max(&self) -> usize {
+        self.process_bytes_max - self.pool.bytes_max
+    }
+
+    pub fn used(&self) -> usize {
+        self.pool.used()
+    }
+
+    /// One statement's share, under its own limit if it has one.
+    pub fn for_query(self: &Arc<Self>, bytes_max: Option<usize>) -> Arc<QueryMemory> {
+        let own = Pool::new(bytes_max.unwrap_or(usize::MAX).min(self.pool.bytes_max));
+        Arc::new(QueryMemory { shared: self.clone(), own, peak: AtomicUsize::new(0) })
+    }
+
+    fn is_under_pressure(&self) -> bool {
+        drumlin_heap::used() > (self.process_bytes_max / 100 * PRESSURE_PERCENT).max(MARGIN_BYTES_MIN)
+    }
+}
+
 impl MemoryBudget for Memory {
     fn try_reserve(&self, bytes: usize) -> bool {
-        self.try_take(bytes, 100)
+        self.pool.try_take(bytes, 100)
     }
 
     fn release(&self, bytes: usize) {
-        self.used.fetch_sub(bytes, Relaxed);
+        self.pool.release(bytes);
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct QueryMemory {
     shared: Arc<Memory>,
-    own: Memory,
+    own: Pool,
     peak: AtomicUsize,
 }
 
@@ -79,11 +137,22 @@ impl QueryMemory {
         self.peak.load(Relaxed)
     }
 
+    /// The steps of a spill always may. Other operators must keep to a limit that the session has set.
+    fn may_overdraw(&self, consumer: &MemoryConsumer, bytes: usize) -> bool {
+        if consumer.can_spill()
+            || ["ExternalSorterMerge", "SortPreservingMerge"].iter().any(|name| consumer.name().starts_with(name))
+        {
+            return drumlin_heap::has_room(bytes);
+        }
+        self.own.bytes_max == self.shared.pool.bytes_max
+            && drumlin_heap::used().saturating_add(bytes) <= self.shared.process_bytes_max
+    }
+
     fn try_take(&self, bytes: usize, percent: usize) -> bool {
         if !self.own.try_take(bytes, percent) {
             return false;
         }
-        if !self.shared.try_take(bytes, percent) {
+        if !self.shared.pool.try_take(bytes, percent) {
             self.own.release(bytes);
             return false;
         }
@@ -109,7 +178,7 @@ impl MemoryPool for QueryMemory {
     }
 
     fn grow(&self, _reservation: &MemoryReservation, bytes: usize) {
-        self.shared.used.fetch_add(bytes, Relaxed);
+        self.shared.pool.used.fetch_add(bytes, Relaxed);
         self.peak.fetch_max(self.own.used.fetch_add(bytes, Relaxed) + bytes, Relaxed);
     }
 
@@ -119,9 +188,15 @@ impl MemoryPool for QueryMemory {
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> datafusion::common::Result<()> {
         let consumer = reservation.consumer();
-        // An operator that holds nothing has nothing to spill.
-        let can_spill = consumer.can_spill() && reservation.size() > 0;
-        if self.try_take(bytes, if can_spill { SPILL_PERCENT } else { 100 }) {
+        let worth_spilling = (self.own.bytes_max / SPILLED_SHARE_MIN).clamp(SPILLED_BYTES_MIN, SPILLED_BYTES_MAX);
+        let is_granted = match consumer.can_spill() && reservation.size() >= worth_spilling {
+            true => !self.shared.is_under_pressure() && self.try_take(bytes, SPILL_PERCENT),
+            false => {
+                self.try_take(bytes, 100)
+                    || self.may_overdraw(consumer, bytes) && self.try_take(bytes, OVERDRAFT_PERCENT)
+            }
+        };
+        if is_granted {
             return Ok(());
         }
         resources_err!("{} needed {bytes} more bytes, and {self}.", consumer.name())
@@ -145,7 +220,7 @@ impl fmt::Display for QueryMemory {
             own.used(),
             own.bytes_max,
             shared.used(),
-            shared.bytes_max
+            shared.pool.bytes_max
         )
     }
 }

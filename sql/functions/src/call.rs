@@ -19,7 +19,7 @@ pub(crate) fn check_value_bytes(bytes: usize) -> Result<usize> {
     if bytes > VALUE_BYTES_MAX {
         bail!(PROGRAM_LIMIT_EXCEEDED, "requested length too large");
     }
-    Ok(bytes)
+    drumlin_types::require_memory(bytes).map(|()| bytes)
 }
 
 /// What a call site last prepared, and for which key.

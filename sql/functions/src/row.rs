@@ -310,7 +310,7 @@ pub(crate) fn check_list_items(items: usize) -> Result<usize> {
     if items > LIST_ITEMS_MAX {
         return Err(error!(PROGRAM_LIMIT_EXCEEDED, "array size exceeds the maximum allowed ({LIST_ITEMS_MAX})"));
     }
-    Ok(items)
+    drumlin_types::require_memory(items * size_of::<i128>()).map(|()| items)
 }
 
 /// The offsets and NULLs of a list array under construction.

@@ -8,6 +8,10 @@ use std::ops::Range;
 use drumlin_types::{Error, Result, error};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
+/// About what a token takes by the time that its statement is parsed and bound.
+const BYTES_PER_TOKEN: usize = 300;
+const TOKENS_PER_MEMORY_CHECK: usize = 1 << 14;
+
 /// A token and its bytes in the text. White space and comments make none.
 #[derive(Clone, Debug)]
 pub(crate) struct Lexeme {
@@ -21,6 +25,9 @@ pub(crate) fn tokenize(text: &str) -> Result<Vec<Lexeme>> {
         let token = lexer.token()?;
         let span = Span::new(lexer.locate(lexer.start), lexer.locate(lexer.at));
         lexer.lexemes.push(Lexeme { token: TokenWithSpan::new(token, span), bytes: lexer.start..lexer.at });
+        if lexer.lexemes.len().is_multiple_of(TOKENS_PER_MEMORY_CHECK) {
+            drumlin_types::require_memory(lexer.lexemes.len() * BYTES_PER_TOKEN)?;
+        }
     }
     Ok(lexer.lexemes)
 }

@@ -127,6 +127,11 @@ impl Store {
         Ok(Self { shared, threads })
     }
 
+    /// Whether `folder` is a data folder, which [`Self::open`] would not have to make.
+    pub fn exists(folder: &Path) -> Result<bool> {
+        Folder::new(Arc::new(LocalDisk), folder)?.has_format()
+    }
+
     /// Starts background flushes and merges. It is apart from `open` because layouts come from the metadata.
     pub fn start_merges(&self, layouts: Arc<dyn Layouts>) -> Result<()> {
         self.shared.jobs.set_layouts(layouts);

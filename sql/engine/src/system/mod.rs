@@ -1,6 +1,7 @@
 //! The `system` schema: tables that are computed when they are scanned, under ClickHouse's names.
 
 mod lake;
+mod metrics;
 mod queries;
 mod storage;
 
@@ -21,6 +22,7 @@ use drumlin_catalog::{BuiltinSchema, Relation};
 use drumlin_functions::QueryContext;
 use drumlin_types::{Result, Type};
 
+pub(crate) use self::metrics::prometheus_text;
 pub(crate) use self::queries::{LoggedQuery, QueryLog, loggable};
 use crate::Column;
 use crate::outcome::{batch_of, schema_of};
@@ -44,7 +46,7 @@ const TABLES: &[&SystemTable] = &[
     &lake::FOLLOWERS,
     &lake::LOADS,
     &storage::MERGES,
-    &queries::METRICS,
+    &metrics::METRICS,
     &storage::PARTS,
     &queries::PROCESSES,
     &queries::QUERY_LOG,

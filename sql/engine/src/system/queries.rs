@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use drumlin_catalog::{Oid, READ_ALL_STATS};
 use drumlin_syntax::truncate_name;
 use drumlin_types::{Error, Type};
 use parking_lot::Mutex;
 
+use super::metrics::Totals;
 use super::{Row, SystemTable};
 use crate::activity::Usage;
 use crate::scope::Scope;
@@ -36,19 +38,38 @@ pub(crate) struct LoggedQuery {
     pub error: Option<Error>,
 }
 
-#[derive(Default)]
-pub(crate) struct QueryLog(Mutex<History>);
+/// Takes every statement that ends.
+pub(crate) struct QueryLog {
+    slow_time: Option<Duration>,
+    history: Mutex<History>,
+}
 
 #[derive(Default)]
 struct History {
     entries: VecDeque<LoggedQuery>,
     bytes: usize,
+    totals: Totals,
 }
 
 impl QueryLog {
-    pub fn push(&self, mut entry: LoggedQuery) {
+    pub fn new(slow_time: Option<Duration>) -> Self {
+        Self { slow_time, history: Mutex::default() }
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        self.history.lock().totals.clone()
+    }
+
+    /// A session may keep a statement out of `system.query_log`, but not out of the operator's log and figures.
+    pub fn push(&self, mut entry: LoggedQuery, is_kept: bool) {
         entry.error = entry.error.map(|error| Error::new(error.state, truncate_name(&error.message, TEXT_BYTES_MAX)));
-        let mut history = self.0.lock();
+        let is_slow = self.slow_time.is_some_and(|slow_time| entry.usage.elapsed >= slow_time);
+        entry.trace(is_slow);
+        let mut history = self.history.lock();
+        history.totals.add(&entry, is_slow);
+        if !is_kept {
+            return;
+        }
         history.bytes += entry.bytes();
         history.entries.push_back(entry);
         while history.entries.len() > LOG_ENTRIES_MAX || history.bytes > LOG_BYTES_MAX {
@@ -60,6 +81,32 @@ impl QueryLog {
 impl LoggedQuery {
     fn bytes(&self) -> usize {
         self.text.len() + self.error.as_ref().map_or(0, |error| error.message.len())
+    }
+
+    /// Writes it to the server's log, at a level that says whether the operator must act.
+    fn trace(&self, is_slow: bool) {
+        macro_rules! log {
+            ($level:ident, $message:literal) => {
+                tracing::$level!(
+                    pid = self.process_id,
+                    duration_ms = self.usage.elapsed.as_micros() as f64 / 1000.0,
+                    read_rows = self.usage.read_rows,
+                    written_rows = self.usage.written_rows,
+                    result_rows = self.usage.result_rows,
+                    memory_bytes = self.usage.peak_memory,
+                    sqlstate = self.error.as_ref().map(|error| error.state.code()),
+                    error = self.error.as_ref().map(|error| error.message.as_str()),
+                    query = &*self.text,
+                    $message
+                )
+            };
+        }
+        // Insufficient resources, a failure of the system, and an internal error or damage.
+        match self.error.as_ref().and_then(|error| error.state.code().get(..2)) {
+            Some("53" | "58" | "XX") => log!(error, "statement failed"),
+            _ if is_slow => log!(warn, "slow statement"),
+            _ => log!(debug, "statement"),
+        }
     }
 
     /// A role sees its own statements, and those of the roles whose privileges it has.
@@ -115,7 +162,7 @@ pub(super) const QUERY_LOG: SystemTable = SystemTable {
             row.extend([state.into(), message.into()]);
             row
         };
-        let entries = scope.server.query_log.0.lock().entries.clone();
+        let entries = scope.server.query_log.history.lock().entries.clone();
         Ok(entries.iter().filter(|entry| entry.is_visible(scope)).map(row).collect())
     },
 };
@@ -158,28 +205,5 @@ pub(super) const SETTINGS: SystemTable = SystemTable {
             vec![definition.name.into(), value.into(), is_changed.into(), definition.description.into()]
         });
         Ok(rows.collect())
-    },
-};
-
-pub(super) const METRICS: SystemTable = SystemTable {
-    name: "metrics",
-    columns: &[("metric", Type::Text), ("value", Type::BigInt), ("description", Type::Text)],
-    rows: |scope| {
-        let server = &scope.server;
-        let metrics = [
-            ("CacheBytes", server.store.resources().cache.bytes(), "Bytes of cached pages, dictionaries and indexes."),
-            ("MemoryLimit", server.memory.bytes_max, "Bytes that queries, loads and merges may hold together."),
-            ("MemoryTracking", server.memory.used(), "Bytes that they hold now."),
-            ("Merge", server.store.merges().len(), "Running merges."),
-            (
-                "Query",
-                server.sessions.iter().filter(|session| session.running().is_some()).count(),
-                "Running statements.",
-            ),
-            ("Session", server.sessions.len(), "Open sessions."),
-        ];
-        Ok(metrics
-            .map(|(name, value, description)| vec![name.into(), (value as u64).into(), description.into()])
-            .into())
     },
 };

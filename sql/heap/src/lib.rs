@@ -1,0 +1,155 @@
+//! Counts what the process has allocated.
+//!
+//! Operators reserve memory by estimate, and syntax trees, kernels and libraries do not reserve at all. These counts
+//! are the truth behind those estimates: they let the server refuse or stop one statement before the kernel kills the
+//! process. A thread reports only after every `REPORT_BYTES`, so an allocation costs one thread-local addition.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicIsize, AtomicUsize};
+
+use mimalloc::MiMalloc;
+
+const REPORT_BYTES: usize = 256 << 10;
+
+static TOTAL: Account = Account::new();
+static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+thread_local! {
+    // Neither has a destructor, so the allocator can use them at any point in a thread's life.
+    static UNREPORTED: Cell<isize> = const { Cell::new(0) };
+    static CHARGED: Cell<*const Account> = const { Cell::new(ptr::null()) };
+}
+
+/// Bytes allocated and not yet freed. Zero unless [`CountingAllocator`] is the global allocator.
+pub fn used() -> usize {
+    TOTAL.bytes()
+}
+
+/// Sets what [`has_room`] compares with.
+pub fn set_limit(bytes: usize) {
+    LIMIT.store(bytes, Relaxed);
+}
+
+pub fn has_room(bytes: usize) -> bool {
+    used().saturating_add(bytes) <= LIMIT.load(Relaxed)
+}
+
+/// Gives freed pages back to the operating system now. The allocator would wait for more allocations first.
+pub fn trim() {
+    // mimalloc declares this in mimalloc.h, and it has no precondition.
+    unsafe extern "C" {
+        safe fn mi_collect(force: bool);
+    }
+    mi_collect(true);
+}
+
+/// Reports what the calling thread has not yet. A thread that comes and goes must call it last.
+pub fn report() {
+    let bytes = UNREPORTED.replace(0);
+    if bytes != 0 {
+        TOTAL.0.fetch_add(bytes, Relaxed);
+        // SAFETY: the pointer is null, or `Account::charge` is on this thread's stack and borrows the account.
+        if let Some(account) = unsafe { CHARGED.get().as_ref() } {
+            account.0.fetch_add(bytes, Relaxed);
+        }
+    }
+}
+
+/// What some work has allocated, less what it has freed.
+#[derive(Debug, Default)]
+pub struct Account(AtomicIsize);
+
+impl Account {
+    pub const fn new() -> Self {
+        Self(AtomicIsize::new(0))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.load(Relaxed).max(0).unsigned_abs()
+    }
+
+    pub fn reset(&self) {
+        self.0.store(0, Relaxed);
+    }
+
+    /// Runs `work`, and books on this account what the calling thread allocates and frees meanwhile.
+    pub fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Restore(*const Account);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                report();
+                CHARGED.set(self.0);
+            }
+        }
+        report();
+        let _restore = Restore(CHARGED.replace(self));
+        work()
+    }
+}
+
+/// mimalloc, counted.
+pub struct CountingAllocator;
+
+/// A layout's size never exceeds `isize::MAX`.
+#[inline]
+fn count(allocated: usize, freed: usize) {
+    let bytes = UNREPORTED.get().wrapping_add(allocated as isize - freed as isize);
+    UNREPORTED.set(bytes);
+    if bytes.unsigned_abs() >= REPORT_BYTES {
+        report();
+    }
+}
+
+// SAFETY: every call goes to mimalloc unchanged, and counting neither allocates nor unwinds.
+unsafe impl GlobalAlloc for CountingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size(), 0);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { MiMalloc.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        count(layout.size(), 0);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { MiMalloc.alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        count(new_size, layout.size());
+        // SAFETY: the caller's promises are passed on.
+        unsafe { MiMalloc.realloc(block, layout, new_size) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        count(0, layout.size());
+        // SAFETY: the caller's promises are passed on.
+        unsafe { MiMalloc.dealloc(block, layout) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    #[global_allocator]
+    static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+    #[test]
+    fn accounts_nest_and_follow_growth_and_release() {
+        let (outer, inner) = (Account::new(), Account::new());
+        let (mut kept, other) = outer.charge(|| (vec![1_u8; 1000], inner.charge(|| vec![0_u8; 5 << 20])));
+        assert_eq!((outer.bytes(), inner.bytes()), (1000, 5 << 20));
+        outer.charge(|| black_box(&mut kept).reserve_exact(2000));
+        assert_eq!(outer.bytes(), 3000);
+
+        set_limit(8 << 20);
+        assert!(has_room(1 << 20) && !has_room(4 << 20));
+        inner.charge(|| drop(black_box(other)));
+        assert!(inner.bytes() == 0 && has_room(4 << 20));
+    }
+}
