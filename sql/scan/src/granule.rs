@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::UInt64Array;
-use drumlin_part::{ColumnId, LengthUnit, Rows, SegmentReader, Selection, TableLayout};
+use arrow::buffer::BooleanBuffer;
+use drumlin_part::{ColumnId, LengthUnit, Rows, Segment, SegmentFilter, SegmentReader, Selection, TableLayout};
 
 use crate::error::Result;
-use crate::vector::{Vector, pick};
+use crate::vector::{Runs, Vector, pick};
 
 pub(crate) enum Backing<'a> {
     Stored {
@@ -26,11 +27,13 @@ pub(crate) struct Granule<'a> {
     selection: Selection,
     rows: usize,
     decoded: Vec<(ColumnId, Vector)>,
+    decoded_runs: Vec<(ColumnId, Option<Runs>)>,
 }
 
 impl<'a> Granule<'a> {
     pub fn new(backing: Backing<'a>, first_address: u64, selection: Selection, granule_rows: usize) -> Self {
-        Self { backing, first_address, rows: selection.len(granule_rows), selection, decoded: Vec::new() }
+        let rows = selection.len(granule_rows);
+        Self { backing, first_address, rows, selection, decoded: Vec::new(), decoded_runs: Vec::new() }
     }
 
     /// How many rows are selected.
@@ -51,6 +54,7 @@ impl<'a> Granule<'a> {
             self.selection = Selection::Rows((0..rows).map(|selected| self.row_number(selected)).collect());
             self.rows = rows;
             self.decoded.clear();
+            self.decoded_runs.clear();
         }
     }
 
@@ -67,6 +71,36 @@ impl<'a> Granule<'a> {
         };
         self.decoded.push((id, vector.clone()));
         Ok(vector)
+    }
+
+    /// `None` unless the column is stored as runs here.
+    pub fn runs(&mut self, id: ColumnId) -> Result<Option<Runs>> {
+        if let Some((_, runs)) = self.decoded_runs.iter().find(|(decoded, _)| *decoded == id) {
+            return Ok(runs.clone());
+        }
+        let Backing::Stored { reader, granule } = &mut self.backing else { return Ok(None) };
+        let runs = reader.read_runs(id, *granule, &self.selection)?;
+        let runs = runs.map(|runs| Runs { ends: runs.ends.into(), values: runs.values.into() });
+        self.decoded_runs.push((id, runs.clone()));
+        Ok(runs)
+    }
+
+    /// The segment and the granule's number there. `None` for rows that have not made a part yet.
+    pub fn place(&self) -> Option<(&Arc<Segment>, usize)> {
+        match &self.backing {
+            Backing::Stored { reader, granule } => Some((reader.segment(), *granule)),
+            Backing::Buffered { .. } => None,
+        }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.selection == Selection::All
+    }
+
+    /// Which of the selected rows pass a filter that was made for the granule's segment.
+    pub fn test(&mut self, filter: &SegmentFilter) -> Result<Option<BooleanBuffer>> {
+        let Backing::Stored { reader, granule } = &mut self.backing else { return Ok(None) };
+        Ok(Some(reader.test(filter, *granule, &self.selection)?))
     }
 
     /// The lengths of a text column's values, where storage knows them without rebuilding the strings.

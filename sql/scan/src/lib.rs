@@ -10,6 +10,7 @@
 
 mod aggregate;
 mod columns;
+mod condition;
 mod context;
 mod error;
 mod exec;

@@ -1,5 +1,7 @@
 //! The scan that emits its rows.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::SchemaRef;
@@ -20,7 +22,7 @@ pub(crate) struct Batches {
 }
 
 impl Batches {
-    pub fn new(outputs: &[PhysicalExprRef], scan: &Scan, schema: SchemaRef) -> Result<Self> {
+    pub fn new(outputs: &[PhysicalExprRef], scan: &Arc<Scan>, schema: SchemaRef) -> Result<Self> {
         Ok(Self { outputs: Operand::for_each(outputs, scan)?, pending: BatchCoalescer::new(schema, BATCH_ROWS) })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
-use drumlin_part::Values;
+use drumlin_part::{Values, expand_runs};
 
 use crate::error::Result;
 
@@ -30,6 +30,17 @@ impl Vector {
             Self::Plain(array) => Ok(array),
         }
     }
+
+    pub fn pick(&self, positions: Vec<u32>) -> Result<Self> {
+        Ok(match self {
+            Self::Constant(_) => self.clone(),
+            Self::Coded { codes, entries } => Self::Coded {
+                codes: positions.iter().map(|&at| codes[at as usize]).collect(),
+                entries: entries.clone(),
+            },
+            Self::Plain(array) => Self::Plain(pick(array, positions)?),
+        })
+    }
 }
 
 impl From<Values> for Vector {
@@ -42,6 +53,42 @@ impl From<Values> for Vector {
             Values::Plain(array) => Self::Plain(array),
         }
     }
+}
+
+/// The values of a granule's selected rows, one for each run of rows.
+#[derive(Debug, Clone)]
+pub(crate) struct Runs {
+    /// How many rows lie in each run or before it. No run is empty.
+    pub ends: ScalarBuffer<u32>,
+    pub values: Vector,
+}
+
+impl Runs {
+    pub fn expand(self) -> Result<Vector> {
+        let expand = |values: &[u32]| expand_runs(&self.ends, values);
+        Ok(match &self.values {
+            Vector::Coded { codes, entries } => Vector::Coded { codes: expand(codes).into(), entries: entries.clone() },
+            Vector::Plain(values) if values.len() > 1 => {
+                Vector::Plain(pick(values, expand(&(0..values.len() as u32).collect::<Vec<_>>()))?)
+            }
+            Vector::Plain(value) | Vector::Constant(value) => Vector::Constant(value.clone()),
+        })
+    }
+}
+
+/// Cuts rows wherever a run of either side ends. Gives the ends of the pieces, and the run that holds each on each side.
+pub(crate) fn common_runs(left: &[u32], right: &[u32]) -> (Vec<u32>, [Vec<u32>; 2]) {
+    let most = left.len() + right.len();
+    let (mut ends, mut lefts, mut rights) = (vec![0; most], vec![0; most], vec![0; most]);
+    let (mut pieces, mut at_left, mut at_right) = (0, 0, 0);
+    while let (Some(&left), Some(&right)) = (left.get(at_left), right.get(at_right)) {
+        (ends[pieces], lefts[pieces], rights[pieces]) = (left.min(right), at_left as u32, at_right as u32);
+        pieces += 1;
+        at_left += usize::from(left <= right);
+        at_right += usize::from(right <= left);
+    }
+    [&mut ends, &mut lefts, &mut rights].into_iter().for_each(|list| list.truncate(pieces));
+    (ends, [lefts, rights])
 }
 
 pub(crate) fn pick(values: &ArrayRef, positions: impl Into<ScalarBuffer<u32>>) -> Result<ArrayRef> {

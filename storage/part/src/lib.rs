@@ -35,6 +35,7 @@ pub use cache::Cache;
 pub use disk::{Disk, FileReader, FileWriter, LocalDisk};
 pub use documents::{DocumentFormat, DocumentPath};
 pub use drumlin_text::LengthUnit;
+pub use encoding::integers::expand_runs;
 pub use error::{Error, Result};
 pub use filter::{Filter, MonotonicMap, PruneReport, PruneStep, RowTest, SegmentFilter, Test, Verdict};
 pub use format::PART_ROWS_MAX;
@@ -43,7 +44,7 @@ pub use layout::{
 };
 pub use merge::{MergeInput, Merged, RowMoves, merge};
 pub use order::comparable_keys;
-pub use read::{Bounds, Dictionary, Part, ReadCounters, Segment, SegmentReader, Selection, Values};
+pub use read::{Bounds, Dictionary, Part, ReadCounters, Runs, Segment, SegmentReader, Selection, Values};
 pub use resources::{Cancel, MemoryBudget, Reservation, Resources, UnlimitedMemory};
 pub use rows::Rows;
 pub use write::{NextPath, PartWriter, write_placed};

@@ -2,11 +2,15 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::FieldRef;
+use drumlin_part::expand_runs;
 
+use super::ids::Ids;
 use super::integer_keys::Numbering;
-use super::keys::{Ids, Key, UNSEEN};
+use super::keys::{Key, UNSEEN, look_up};
 use crate::error::Result;
-use crate::vector::{Vector, pick};
+use crate::granule::Granule;
+use crate::operand::Operand;
+use crate::vector::{common_runs, pick};
 
 /// The most cells of the grid in which pairs are found without hashing.
 const GRID_CELLS_MAX: usize = 1 << 18;
@@ -22,7 +26,6 @@ pub(super) struct Assigned {
     pub ids: Ids,
     /// How many groups there are so far.
     pub groups: usize,
-    rows: usize,
     wide: Vec<usize>,
 }
 
@@ -31,12 +34,16 @@ impl Assigned {
     pub fn indices(&mut self) -> &[usize] {
         if self.wide.is_empty() {
             self.wide = match &self.ids {
-                Ids::Same(id) => vec![*id as usize; self.rows],
-                Ids::Each(ids) => ids.iter().map(|&id| id as usize).collect(),
+                Ids::Runs { ends, ids } => widen(&expand_runs(ends, ids)),
+                Ids::Each(ids) => widen(ids),
             };
         }
         &self.wide
     }
+}
+
+pub(super) fn widen(ids: &[u32]) -> Vec<usize> {
+    ids.iter().map(|&id| id as usize).collect()
 }
 
 impl Groups {
@@ -58,16 +65,16 @@ impl Groups {
         self.keys.iter().map(|key| key.values.bytes()).chain(pairs).sum()
     }
 
-    pub fn assign(&mut self, vectors: &[Vector], rows: usize) -> Result<Assigned> {
-        let (mut ids, mut groups) = (Ids::Same(0), 1);
-        for (position, (key, vector)) in self.keys.iter_mut().zip(vectors).enumerate() {
-            let next = key.ids(vector)?;
+    pub fn assign(&mut self, operands: &mut [Operand], granule: &mut Granule) -> Result<Assigned> {
+        let (mut ids, mut groups) = (Ids::same(0, granule.rows()), 1);
+        for (position, (key, operand)) in self.keys.iter_mut().zip(operands).enumerate() {
+            let next = key.ids(operand, granule)?;
             (ids, groups) = match position.checked_sub(1).map(|before| &mut self.pairs[before]) {
                 None => (next, key.values.len()),
                 Some(pairs) => (pairs.combine(ids, groups, next, key.values.len()), pairs.numbering.values.len()),
             };
         }
-        Ok(Assigned { ids, groups, rows, wide: Vec::new() })
+        Ok(Assigned { ids, groups, wide: Vec::new() })
     }
 
     /// The key columns, with a row for each group.
@@ -96,34 +103,39 @@ struct Pairs {
 
 impl Pairs {
     fn combine(&mut self, left: Ids, left_count: usize, right: Ids, right_count: usize) -> Ids {
-        let (mut left, right) = match (left, right) {
-            (Ids::Same(left), Ids::Same(right)) => return Ids::Same(self.numbering.number(pack(left, right))),
-            (Ids::Same(left), Ids::Each(right)) => (vec![left; right.len()], right),
-            (Ids::Each(left), Ids::Same(right)) => {
-                let rows = left.len();
-                (left, vec![right; rows])
+        match (left, right) {
+            (Ids::Runs { ends: left_ends, ids: left }, Ids::Runs { ends: right_ends, ids: right }) => {
+                let (ends, [lefts, rights]) = common_runs(&left_ends, &right_ends);
+                let (left, right) = (look_up(&left, &lefts).0, look_up(&right, &rights).0);
+                Ids::Runs { ends, ids: self.numbers(left, left_count, &right, right_count) }
             }
-            (Ids::Each(left), Ids::Each(right)) => (left, right),
-        };
+            (left, right) => Ids::Each(self.numbers(left.into_each(), left_count, &right.into_each(), right_count)),
+        }
+    }
+
+    fn numbers(&mut self, mut left: Vec<u32>, left_count: usize, right: &[u32], right_count: usize) -> Vec<u32> {
         let row_bits = right_count.next_power_of_two().ilog2();
         if left_count << row_bits > GRID_CELLS_MAX {
-            let packed: Vec<i64> = left.iter().zip(&right).map(|(&left, &right)| pack(left, right)).collect();
-            return Ids::Each(self.numbering.numbers(&packed));
+            let packed: Vec<i64> = left.iter().zip(right).map(|(&left, &right)| pack(left, right)).collect();
+            return self.numbering.numbers(&packed);
         }
         if row_bits != self.row_bits {
             self.row_bits = row_bits;
             self.grid.clear();
         }
         self.grid.resize(left_count << row_bits, UNSEEN);
-        let grid = &mut self.grid[..];
-        for (left, right) in left.iter_mut().zip(right) {
-            let cell = &mut grid[(*left << row_bits | right) as usize];
-            if *cell == UNSEEN {
-                *cell = self.numbering.number(pack(*left, right));
+        left.iter_mut().zip(right).for_each(|(left, right)| *left = *left << row_bits | right);
+        let (cells, (mut ids, largest)) = (&left, look_up(&self.grid, &left));
+        if largest == UNSEEN {
+            for (id, &cell) in ids.iter_mut().zip(cells).filter(|(id, _)| **id == UNSEEN) {
+                let known = &mut self.grid[cell as usize];
+                if *known == UNSEEN {
+                    *known = self.numbering.number(pack(cell >> row_bits, cell & ((1 << row_bits) - 1)));
+                }
+                *id = *known;
             }
-            *left = *cell;
         }
-        Ids::Each(left)
+        ids
     }
 }
 

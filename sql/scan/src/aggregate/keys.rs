@@ -3,22 +3,20 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
+use super::ids::Ids;
 use super::integer_keys::IntegerKeys;
 use crate::error::Result;
+use crate::granule::Granule;
+use crate::operand::Operand;
 use crate::vector::{Vector, pick};
 
 pub(super) const UNSEEN: u32 = u32::MAX;
-
-/// A number for each selected row of a granule.
-pub(super) enum Ids {
-    Same(u32),
-    Each(Vec<u32>),
-}
 
 /// Numbers the values of plain arrays.
 pub(super) trait Interner: Send {
@@ -68,15 +66,20 @@ impl Key {
         Ok(Self { values, dictionary: None })
     }
 
-    pub fn ids(&mut self, vector: &Vector) -> Result<Ids> {
-        match vector {
-            Vector::Constant(value) => Ok(Ids::Same(self.values.intern(value)?[0])),
-            Vector::Plain(values) => Ok(Ids::Each(self.values.intern(values)?)),
-            Vector::Coded { codes, entries } if is_uniform(codes) => {
-                Ok(Ids::Same(self.decode(&codes[..1], entries)?[0]))
-            }
-            Vector::Coded { codes, entries } => Ok(Ids::Each(self.decode(codes, entries)?)),
-        }
+    pub fn ids(&mut self, key: &mut Operand, granule: &mut Granule) -> Result<Ids> {
+        let (ends, values) = match key.runs(granule)? {
+            Some(runs) => (Some(runs.ends), runs.values),
+            None => (None, key.vector(granule)?),
+        };
+        let ids = match &values {
+            Vector::Constant(value) => return Ok(Ids::same(self.values.intern(value)?[0], granule.rows())),
+            Vector::Plain(values) => self.values.intern(values)?,
+            Vector::Coded { codes, entries } => self.decode(codes, entries)?,
+        };
+        Ok(match ends {
+            Some(ends) => Ids::of_runs(&ends, ids),
+            None => Ids::of_rows(ids),
+        })
     }
 
     /// Only the entries that are new are hashed.
@@ -85,12 +88,15 @@ impl Key {
         self.dictionary.take_if(|(known, _)| !Arc::ptr_eq(known, entries));
         let (_, by_code) = self.dictionary.get_or_insert_with(|| (entries.clone(), vec![UNSEEN; entries.len()]));
         let by_code = &mut by_code[..];
-        let mut ids: Vec<u32> = codes.iter().map(|&code| by_code[code as usize]).collect();
-        if !ids.contains(&UNSEEN) {
+        let (mut ids, largest) = look_up(by_code, codes);
+        if largest != UNSEEN {
             return Ok(ids);
         }
+        let unseen: Vec<usize> =
+            BooleanBuffer::collect_bool(ids.len(), |row| ids[row] == UNSEEN).set_indices().collect();
         let mut new_codes = Vec::new();
-        for &code in codes {
+        for &row in &unseen {
+            let code = codes[row];
             if by_code[code as usize] == UNSEEN {
                 by_code[code as usize] = WAITING;
                 new_codes.push(code);
@@ -98,11 +104,20 @@ impl Key {
         }
         let new_ids = self.values.intern(&pick(entries, new_codes.clone())?)?;
         new_codes.into_iter().zip(new_ids).for_each(|(code, id)| by_code[code as usize] = id);
-        ids.iter_mut().zip(codes).for_each(|(id, &code)| *id = by_code[code as usize]);
+        unseen.into_iter().for_each(|row| ids[row] = by_code[codes[row] as usize]);
         Ok(ids)
     }
 }
 
-fn is_uniform(codes: &[u32]) -> bool {
-    codes.first() == codes.last() && codes[1..] == codes[..codes.len() - 1]
+/// The table's value at each position, and the largest of those.
+#[multiversion::multiversion(targets = "simd")]
+pub(super) fn look_up(table: &[u32], positions: &[u32]) -> (Vec<u32>, u32) {
+    let (mut found, mut largest) = (vec![0; positions.len()], 0);
+    let Some(last) = table.len().checked_sub(1) else { return (found, largest) };
+    for (found, &position) in found.iter_mut().zip(positions) {
+        // Every position is within the table. Saying so spares a branch, which lets the loop vectorize.
+        *found = table[last.min(position as usize)];
+        largest = largest.max(*found);
+    }
+    (found, largest)
 }

@@ -1,7 +1,9 @@
 //! The scan that aggregates. It numbers the groups from dictionary codes, without touching their
 //! values row by row, and emits partial states for DataFusion's final stage.
 
+mod count;
 mod groups;
+mod ids;
 mod integer_keys;
 mod keys;
 mod state;
@@ -75,8 +77,7 @@ impl AggregateWorker {
     }
 
     fn add(&mut self, granule: &mut Granule) -> Result<()> {
-        let keys = self.keys.iter_mut().map(|key| key.vector(granule)).collect::<Result<Vec<_>>>()?;
-        let mut assigned = self.groups.assign(&keys, granule.rows())?;
+        let mut assigned = self.groups.assign(&mut self.keys, granule)?;
         self.states.iter_mut().try_for_each(|state| state.update(granule, &mut assigned))
     }
 

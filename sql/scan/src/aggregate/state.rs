@@ -2,26 +2,40 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::compute::{FilterBuilder, prep_null_mask_filter};
+use arrow::datatypes::FieldRef;
 use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use drumlin_part::Bounds;
 
 use super::Call;
-use super::groups::Assigned;
-use super::keys::Ids;
+use super::count::count;
+use super::groups::{Assigned, widen};
+use super::ids::{Ids, spans};
+use super::keys::look_up;
 use crate::columns::literal;
 use crate::error::Result;
 use crate::granule::Granule;
 use crate::operand::Operand;
 use crate::scan::Scan;
+use crate::vector::{Vector, common_runs};
+
+/// From this many rows on, a run of one group is aggregated by itself, in a loop that can vectorize.
+const LONG_RUN_ROWS: usize = 2048;
 
 pub(super) struct State {
+    function: Arc<AggregateFunctionExpr>,
+    scan: Arc<Scan>,
     arguments: Vec<Operand>,
     filter: Option<Operand>,
     totals: Totals,
+    /// Whether the state is a few numbers, which are cheap to merge.
+    is_small: bool,
 }
 
 enum Totals {
@@ -32,7 +46,7 @@ enum Totals {
 }
 
 impl State {
-    pub fn new(call: &Call, scan: &Scan, is_grouped: bool) -> Result<Self> {
+    pub fn new(call: &Call, scan: &Arc<Scan>, is_grouped: bool) -> Result<Self> {
         let function = call.function.clone();
         let totals = if counts_rows(call, scan)? {
             Totals::Rows(vec![0; usize::from(!is_grouped)])
@@ -43,32 +57,87 @@ impl State {
         } else {
             Totals::Grouped(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
         };
-        let filter = call.filter.as_ref().map(|filter| Operand::new(filter, scan)).transpose()?;
-        Ok(Self { arguments: Operand::for_each(&call.arguments, scan)?, filter, totals })
+        Ok(Self {
+            function: call.function.clone(),
+            scan: scan.clone(),
+            arguments: Operand::for_each(&call.arguments, scan)?,
+            filter: call.filter.as_ref().map(|filter| Operand::truth(filter, scan)).transpose()?,
+            totals,
+            is_small: call.function.state_fields()?.iter().all(|field: &FieldRef| field.data_type().is_primitive()),
+        })
     }
 
     pub fn update(&mut self, granule: &mut Granule, assigned: &mut Assigned) -> Result<()> {
-        let filter = self.filter.as_mut().map(|filter| filter.array(granule)).transpose()?;
-        let filter = filter.as_ref().map(|filter| without_nulls(filter.as_boolean()));
-        match &mut self.totals {
-            Totals::Rows(counts) => {
-                counts.resize(assigned.groups, 0);
-                count(counts, &assigned.ids, granule.rows(), filter.as_ref());
+        let filter = self.passing(granule)?;
+        let groups = assigned.groups;
+        if let Totals::Rows(counts) = &mut self.totals {
+            counts.resize(groups, 0);
+            count(counts, &assigned.ids, filter.as_ref().map(BooleanArray::values));
+            return Ok(());
+        }
+        if let (Ids::Runs { ends, ids }, None) = (&assigned.ids, &filter)
+            && let Some((values, ids)) = self.without_repeats(granule, ends, ids)?
+        {
+            return Ok(match &mut self.totals {
+                Totals::Grouped(accumulator) => accumulator.update_batch(&[values], &widen(&ids), None, groups)?,
+                Totals::Whole(accumulator) => accumulator.update_batch(&[values])?,
+                Totals::Rows(_) => (),
+            });
+        }
+        let values = Operand::arrays(&mut self.arguments, granule)?;
+        match (&mut self.totals, &assigned.ids) {
+            (Totals::Grouped(accumulator), Ids::Runs { ends, ids })
+                if self.is_small && ends.len() * LONG_RUN_ROWS <= granule.rows() =>
+            {
+                for (rows, &id) in spans(ends).zip(ids) {
+                    let values: Vec<_> = values.iter().map(|values| values.slice(rows.start, rows.len())).collect();
+                    let filter = filter.as_ref().map(|filter| filter.slice(rows.start, rows.len()));
+                    let mut of_run = self.function.create_accumulator()?;
+                    update_whole(&mut *of_run, values, filter.as_ref())?;
+                    accumulator.merge_batch(&state_of(&mut *of_run)?, &[id as usize], None, groups)?;
+                }
             }
-            Totals::Grouped(accumulator) => {
-                let (values, groups) = (Operand::arrays(&mut self.arguments, granule)?, assigned.groups);
+            (Totals::Grouped(accumulator), _) => {
                 accumulator.update_batch(&values, assigned.indices(), filter.as_ref(), groups)?;
             }
-            Totals::Whole(accumulator) => {
-                let mut values = Operand::arrays(&mut self.arguments, granule)?;
-                if let Some(filter) = filter {
-                    let filter = FilterBuilder::new(&filter).build();
-                    values = values.iter().map(|array| filter.filter(array)).collect::<std::result::Result<_, _>>()?;
-                }
-                accumulator.update_batch(&values)?;
-            }
+            (Totals::Whole(accumulator), _) => update_whole(&mut **accumulator, values, filter.as_ref())?,
+            (Totals::Rows(_), _) => {}
         }
         Ok(())
+    }
+
+    /// The rows that pass FILTER, with no NULLs. `None` for all.
+    fn passing(&mut self, granule: &mut Granule) -> Result<Option<BooleanArray>> {
+        let Some(filter) = &mut self.filter else { return Ok(None) };
+        let passed = match filter.vector(granule)? {
+            Vector::Constant(value) if value.as_boolean().true_count() == 1 => return Ok(None),
+            passed => passed.into_array(granule.rows())?,
+        };
+        let passed = passed.as_boolean();
+        Ok(Some(if passed.null_count() > 0 { prep_null_mask_filter(passed) } else { passed.clone() }))
+    }
+
+    /// For a function to which a repeated value means nothing: fewer values that have the same result, and their groups.
+    fn without_repeats(
+        &mut self,
+        granule: &mut Granule,
+        ends: &[u32],
+        ids: &[u32],
+    ) -> Result<Option<(ArrayRef, Vec<u32>)>> {
+        let function = self.function.fun().inner();
+        let (is_min, is_max) = (function.is::<Min>(), function.is::<Max>());
+        let ([argument], true) = (&mut self.arguments[..], is_min || is_max || self.function.is_distinct()) else {
+            return Ok(None);
+        };
+        if (is_min || is_max)
+            && ids.len() == 1
+            && let Some((bounds, number)) = exact_bounds(argument, granule, &self.scan)?
+        {
+            return Ok(Some((if is_min { &bounds.min } else { &bounds.max }.slice(number, 1), ids.to_vec())));
+        }
+        let Some(runs) = argument.runs(granule)? else { return Ok(None) };
+        let (pieces, [of_groups, of_values]) = common_runs(ends, &runs.ends);
+        Ok(Some((runs.values.pick(of_values)?.into_array(pieces.len())?, look_up(ids, &of_groups).0)))
     }
 
     pub fn bytes(&self) -> usize {
@@ -84,9 +153,7 @@ impl State {
         Ok(match &mut self.totals {
             Totals::Rows(counts) => vec![Arc::new(Int64Array::from(std::mem::take(counts)))],
             Totals::Grouped(accumulator) => accumulator.state(EmitTo::All)?,
-            Totals::Whole(accumulator) => {
-                accumulator.state()?.iter().map(ScalarValue::to_array).collect::<datafusion::common::Result<_>>()?
-            }
+            Totals::Whole(accumulator) => state_of(&mut **accumulator)?,
         })
     }
 }
@@ -98,14 +165,27 @@ fn counts_rows(call: &Call, scan: &Scan) -> Result<bool> {
     Ok(is_count && is_plain && !argument.nullable(&scan.columns.schema)?)
 }
 
-fn without_nulls(filter: &BooleanArray) -> BooleanArray {
-    if arrow::array::Array::null_count(filter) > 0 { prep_null_mask_filter(filter) } else { filter.clone() }
+/// The bounds of a column's segment and the granule's place in them, if they are values of the selected rows.
+fn exact_bounds(operand: &Operand, granule: &Granule, scan: &Scan) -> Result<Option<(Arc<Bounds>, usize)>> {
+    let is_usable = granule.is_whole() && scan.context.use_indexes;
+    let (Operand::Column(column), Some((segment, number)), true) = (operand, granule.place(), is_usable) else {
+        return Ok(None);
+    };
+    Ok(segment.bounds(scan.layout(), *column)?.filter(|bounds| bounds.exact).map(|bounds| (bounds, number)))
 }
 
-fn count(counts: &mut [i64], ids: &Ids, rows: usize, filter: Option<&BooleanArray>) {
-    match (ids, filter) {
-        (Ids::Same(id), _) => counts[*id as usize] += filter.map_or(rows, BooleanArray::true_count) as i64,
-        (Ids::Each(ids), None) => ids.iter().for_each(|&id| counts[id as usize] += 1),
-        (Ids::Each(ids), Some(filter)) => filter.values().set_indices().for_each(|row| counts[ids[row] as usize] += 1),
+fn update_whole(
+    accumulator: &mut dyn Accumulator,
+    mut values: Vec<ArrayRef>,
+    filter: Option<&BooleanArray>,
+) -> Result<()> {
+    if let Some(filter) = filter {
+        let filter = FilterBuilder::new(filter).build();
+        values = values.iter().map(|array| filter.filter(array)).collect::<std::result::Result<_, _>>()?;
     }
+    Ok(accumulator.update_batch(&values)?)
+}
+
+fn state_of(accumulator: &mut dyn Accumulator) -> Result<Vec<ArrayRef>> {
+    Ok(accumulator.state()?.iter().map(ScalarValue::to_array).collect::<datafusion::common::Result<_>>()?)
 }

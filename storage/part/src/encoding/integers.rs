@@ -14,6 +14,7 @@ use super::frame::{self, Frame, Shape};
 use super::ordinal::Float;
 use super::set::IntegerSet;
 use super::{Cursor, Decoded, Malformed, put_signed, put_varint};
+use crate::order::gallop;
 
 const PACKED: u8 = 0;
 const RUNS: u8 = 1;
@@ -193,6 +194,29 @@ impl<'a> Integers<'a> {
         }
     }
 
+    /// As `select`, but run by run: where each ends among `rows`, and its value. `None` if that would save little.
+    pub fn runs<T: Word>(&self, rows: Option<&[u32]>) -> Option<(Vec<u32>, Vec<T>)> {
+        match (self, rows) {
+            (Self::Constant { value, len }, _) => {
+                Some((vec![rows.map_or(*len, <[u32]>::len) as u32], vec![T::truncate(*value)]))
+            }
+            (Self::Runs { ends, values }, None) => Some((ends.clone(), values.decode())),
+            (Self::Runs { ends, values }, Some(rows)) if 4 * ends.len() < rows.len() => {
+                let (mut kept, mut kept_ends, mut passed) = (vec![], vec![], 0);
+                for (run, &end) in ends.iter().enumerate() {
+                    let within = gallop(rows.len() - passed, |ahead| rows[passed + ahead] < end);
+                    if within > 0 {
+                        passed += within;
+                        kept.push(run as u32);
+                        kept_ends.push(passed as u32);
+                    }
+                }
+                Some((kept_ends, values.select(Some(&kept))))
+            }
+            _ => None,
+        }
+    }
+
     /// One bit for each value. A run is tested once.
     pub fn matches(&self, set: &IntegerSet) -> Vec<u64> {
         match self {
@@ -211,8 +235,9 @@ impl<'a> Integers<'a> {
     }
 }
 
+/// Repeats each value up to the end of its run.
 #[multiversion(targets = "simd")]
-fn expand_runs<T: Word>(ends: &[u32], values: &[T]) -> Vec<T> {
+pub fn expand_runs<T: Word>(ends: &[u32], values: &[T]) -> Vec<T> {
     // Filling a fixed stretch, which the next run overwrites, spares most runs a loop of unknown length.
     const STRETCH: usize = 32;
     let len = ends.last().map_or(0, |&len| len as usize);

@@ -10,17 +10,26 @@ use crate::{Error, Result, SegmentFilter, SegmentReader, Selection, Verdict};
 
 impl SegmentFilter {
     pub(crate) fn select(&self, reader: &mut SegmentReader, granule: usize, among: Selection) -> Result<Selection> {
-        if !Arc::ptr_eq(reader.segment(), &self.segment) {
-            return Err(Error::Invalid("the filter was made for another segment".into()));
-        }
         match self.verdicts[granule] {
             Verdict::None => Ok(Selection::Rows(vec![])),
             Verdict::All => Ok(among),
+            Verdict::Some => Ok(Selection::from_mask(&self.mask(reader, granule, &among)?)),
+        }
+    }
+
+    /// A bit for each row of the granule.
+    pub(crate) fn mask(&self, reader: &mut SegmentReader, granule: usize, among: &Selection) -> Result<BooleanBuffer> {
+        if !Arc::ptr_eq(reader.segment(), &self.segment) {
+            return Err(Error::Invalid("the filter was made for another segment".into()));
+        }
+        let rows = self.segment.granule_rows(granule);
+        match self.verdicts[granule] {
+            Verdict::None => Ok(BooleanBuffer::new_unset(rows)),
+            Verdict::All => Ok(among.to_mask(rows)),
             Verdict::Some => {
-                let among = among.to_mask(self.segment.granule_rows(granule));
                 let verdict = |leaf: usize| self.leaves[leaf].verdicts[granule];
                 let mut select = |leaf: usize, among: &BooleanBuffer| self.leaves[leaf].select(reader, granule, among);
-                Ok(Selection::from_mask(&self.root.select(among, &verdict, &mut select)?))
+                self.root.select(among.to_mask(rows), &verdict, &mut select)
             }
         }
     }

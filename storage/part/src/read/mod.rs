@@ -13,4 +13,4 @@ pub use part::Part;
 pub use reader::{ReadCounters, SegmentReader};
 pub use segment::Segment;
 pub(crate) use values::select_nulls;
-pub use values::{Bounds, Dictionary, Selection, Values};
+pub use values::{Bounds, Dictionary, Runs, Selection, Values};

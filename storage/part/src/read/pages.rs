@@ -13,7 +13,7 @@ use crate::encoding::ordinal::{self, Number};
 use crate::encoding::set::IntegerSet;
 use crate::encoding::{Cursor, Decoded, Malformed, bits, flat, strings};
 use crate::format::{Extremes, Form};
-use crate::{Dictionary, Error, Result, Selection, Values};
+use crate::{Dictionary, Error, Result, Runs, Selection, Values};
 
 pub struct PageReader {
     pub column: StoredColumn,
@@ -135,6 +135,24 @@ impl PageReader {
         }))
     }
 
+    /// `None` unless the page is stored as runs.
+    pub fn read_runs(&mut self, granule: usize, rows: Option<&[u32]>) -> Result<Option<Runs>> {
+        let form = self.column.head().form;
+        if let Form::Strings | Form::Text = form {
+            return Ok(None);
+        }
+        let granule = self.granule(granule)?;
+        let (integers, None) = granule.column.file.check(granule.integers())? else { return Ok(None) };
+        let (ends, values) = if let Form::Coded { entries, .. } = form {
+            let Some((ends, codes)) = integers.runs(rows) else { return Ok(None) };
+            (ends, Values::Coded { codes: self.checked_codes(codes, entries)?, dictionary: self.dictionary()? })
+        } else {
+            let Some((ends, ordinals)) = integers.runs(rows) else { return Ok(None) };
+            (ends, Values::Plain(ordinal::from_ordinals(ordinals, None, &self.column.data_type)?))
+        };
+        Ok(Some(Runs { ends, values }))
+    }
+
     /// For a column of the form `Numbers`.
     pub fn ordinals(&mut self, granule: usize, rows: Option<&[u32]>) -> Result<(Vec<i64>, Option<NullBuffer>)> {
         let granule = self.granule(granule)?;
@@ -144,9 +162,13 @@ impl PageReader {
 
     fn codes(&mut self, granule: usize, rows: Option<&[u32]>, entries: u32) -> Result<Vec<u32>> {
         let granule = self.granule(granule)?;
-        let codes: Vec<u32> = granule.column.file.check(granule.integers())?.0.select(rows);
+        let codes = granule.column.file.check(granule.integers())?.0.select(rows);
+        self.checked_codes(codes, entries)
+    }
+
+    fn checked_codes(&self, codes: Vec<u32>, entries: u32) -> Result<Vec<u32>> {
         if bits::largest(&codes) >= entries {
-            return granule.column.file.check(Err(Malformed("a code lies outside its dictionary")));
+            return self.column.file.check(Err(Malformed("a code lies outside its dictionary")));
         }
         Ok(codes)
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Int32Type};
 use drumlin_text::LengthUnit;
 
@@ -11,7 +12,7 @@ use crate::encoding::flat;
 use crate::format::Form;
 use crate::layout::unknown_column;
 use crate::rows::{conform, repeat, take_rows};
-use crate::{ColumnId, Error, Result, Segment, SegmentFilter, Selection, TableLayout, Values};
+use crate::{ColumnId, Error, Result, Runs, Segment, SegmentFilter, Selection, TableLayout, Values};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadCounters {
@@ -52,6 +53,15 @@ impl SegmentReader {
         filter.select(self, granule, among)
     }
 
+    /// As `select`, with a bit for each row of `among`.
+    pub fn test(&mut self, filter: &SegmentFilter, granule: usize, among: &Selection) -> Result<BooleanBuffer> {
+        let passed = filter.mask(self, granule, among)?;
+        Ok(match among.rows() {
+            Some(rows) => BooleanBuffer::collect_bool(rows.len(), |row| passed.value(rows[row] as usize)),
+            None => passed,
+        })
+    }
+
     pub fn read(&mut self, column: ColumnId, granule: usize, selection: &Selection) -> Result<Values> {
         if let Some(values) = self.with_pages(column, granule, |pages| pages.read(granule, selection.rows()))? {
             return Ok(values);
@@ -63,6 +73,11 @@ impl SegmentReader {
         let derived = layout.derived_column(column).ok_or_else(|| unknown_column(column))?;
         let rows = selection.len(self.segment.granule_rows(granule));
         derived.compute(rows, |&input| self.read_array(input, granule, selection)).map(Values::Plain)
+    }
+
+    /// `None` unless the granule is stored as runs.
+    pub fn read_runs(&mut self, column: ColumnId, granule: usize, selection: &Selection) -> Result<Option<Runs>> {
+        Ok(self.with_pages(column, granule, |pages| pages.read_runs(granule, selection.rows()))?.flatten())
     }
 
     pub fn read_array(&mut self, column: ColumnId, granule: usize, selection: &Selection) -> Result<ArrayRef> {

@@ -81,6 +81,14 @@ impl Values {
     }
 }
 
+/// The selected rows of one column, with one value for each run of equal rows.
+#[derive(Clone, Debug)]
+pub struct Runs {
+    /// How many of the selected rows lie in each run or before it. No run is empty.
+    pub ends: Vec<u32>,
+    pub values: Values,
+}
+
 /// The distinct values of one column in one segment. Every code is less than its length.
 #[derive(Debug)]
 pub struct Dictionary {
