@@ -43,7 +43,7 @@ fn division_by_zero() -> Error {
 
 /// Runs an operation that also says whether it failed. The loop ignores NULLs and never leaves early, so that it
 /// vectorizes; only after a failure are the rows examined, since the failing ones may all be NULL.
-fn binary<T: ArrowPrimitiveType>(
+pub(crate) fn binary<T: ArrowPrimitiveType>(
     c: &Call,
     operation: impl Fn(T::Native, T::Native) -> (T::Native, bool),
 ) -> Result<ArrayRef> {
@@ -77,7 +77,7 @@ fn binary<T: ArrowPrimitiveType>(
             }
         }
     }
-    Ok(Arc::new(PrimitiveArray::<T>::new(results.into(), nulls)))
+    Ok(Arc::new(PrimitiveArray::<T>::new(results.into(), nulls).with_data_type(c.result_type().arrow())))
 }
 
 fn quotient<N: PrimInt>(a: N, b: N) -> (N, bool) {

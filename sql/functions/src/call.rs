@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Datum, ListArray, StringViewBuilder, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Datum, ListArray, UInt32Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use drumlin_types::{Format, Result, Type, bail};
@@ -15,6 +15,11 @@ use crate::row::{Input, Output, wrong_form};
 /// The longest text or byte string that a function makes; PostgreSQL's limit.
 const VALUE_BYTES_MAX: usize = (1 << 30) - 5;
 
+/// A loop looks for a cancel after so many rows, and after each value of so many bytes.
+const CANCEL_POLL_ROWS: usize = 256;
+const CANCEL_POLL_BYTES: usize = 1 << 16;
+
+#[inline]
 pub(crate) fn check_value_bytes(bytes: usize) -> Result<usize> {
     if bytes > VALUE_BYTES_MAX {
         bail!(PROGRAM_LIMIT_EXCEEDED, "requested length too large");
@@ -99,7 +104,10 @@ impl<'a> Call<'a> {
 
     /// An argument with a value for every row, even if it is constant.
     pub fn array(&self, index: usize) -> Result<ArrayRef> {
-        let Argument { array, is_constant } = &self.args[index];
+        self.spread(&self.args[index])
+    }
+
+    pub(crate) fn spread(&self, Argument { array, is_constant }: &Argument) -> Result<ArrayRef> {
         if *is_constant && self.rows != 1 {
             return Ok(take(array, &UInt32Array::from_value(0, self.rows), None)?);
         }
@@ -173,14 +181,24 @@ impl<'a> Call<'a> {
         nulls
     }
 
+    /// Fails once the statement is cancelled. The loops here ask now and then; a kernel whose rows can be slow asks too.
+    pub fn check_cancelled(&self) -> Result<()> {
+        self.context.hooks.check_cancelled()
+    }
+
     fn fill<R: Output>(&self, sees_null: &[bool], mut compute: impl FnMut(usize) -> R) -> Result<ArrayRef> {
         let nulls = self.nulls_among(sees_null);
         let mut builder = R::builder(self.rows);
-        for row in 0..self.rows {
-            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                R::push_null(&mut builder);
-            } else {
-                compute(row).append_to(&mut builder)?;
+        for start in (0..self.rows).step_by(CANCEL_POLL_ROWS) {
+            if start > 0 {
+                self.check_cancelled()?;
+            }
+            for row in start..self.rows.min(start + CANCEL_POLL_ROWS) {
+                if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                    R::push_null(&mut builder);
+                } else {
+                    compute(row).append_to(&mut builder)?;
+                }
             }
         }
         R::finish(builder, &self.result_type.arrow())
@@ -225,19 +243,20 @@ impl<'a> Call<'a> {
         write: &mut dyn FnMut(usize, &mut String) -> Result<()>,
     ) -> Result<ArrayRef> {
         let nulls = self.nulls_among(sees_null);
-        let mut builder = StringViewBuilder::with_capacity(self.rows);
-        let mut text = String::new();
+        let (mut builder, mut text) = (String::builder(self.rows), String::new());
         for row in 0..self.rows {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                builder.append_null();
-            } else {
-                text.clear();
-                write(row, &mut text)?;
-                check_value_bytes(text.len())?;
-                builder.append_value(&text);
+                String::push_null(&mut builder);
+                continue;
             }
+            if text.len() > CANCEL_POLL_BYTES || (row + 1).is_multiple_of(CANCEL_POLL_ROWS) {
+                self.check_cancelled()?;
+            }
+            text.clear();
+            write(row, &mut text)?;
+            text.as_str().append_to(&mut builder)?;
         }
-        Ok(Arc::new(builder.finish()))
+        String::finish(builder, &self.result_type.arrow())
     }
 
     /// Like [`Call::map_rows`] for a text result, which the closure writes into one reused buffer.

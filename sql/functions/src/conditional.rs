@@ -1,19 +1,25 @@
 //! Functions that choose among their arguments, and tests for NULL.
 
+use std::cmp::Ordering;
+
 use arrow::array::Array;
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp;
 use datafusion::logical_expr::{Case, Expr};
 use drumlin_types::{Result, Type, bail};
 
-use crate::array::{Pick, ordering, pick};
-use crate::cast::{typed_key, unify_typed};
-use crate::{Function, Registry, Typed, operator, scalar, unify, unpack};
+use crate::array::ordering;
+use crate::call::Argument;
+use crate::cast::{keys_of, typed_key, unify_typed};
+use crate::choose::choose;
+use crate::{Call, Function, Registry, Typed, operator, scalar, unify, unpack};
 
 pub(crate) fn register(r: &mut Registry) {
     r.rewrite("coalesce(variadic any) -> any", coalesce);
     r.rewrite("ifNull(any, any) -> any", coalesce);
     r.rewrite("nullif(any, any) -> any", nullif);
-    r.rewrite("greatest(variadic any) -> any", |args| extreme("GREATEST", args, std::cmp::Ordering::Greater));
-    r.rewrite("least(variadic any) -> any", |args| extreme("LEAST", args, std::cmp::Ordering::Less));
+    r.rewrite("greatest(variadic any) -> any", |args| extreme("GREATEST", args, Ordering::Greater));
+    r.rewrite("least(variadic any) -> any", |args| extreme("LEAST", args, Ordering::Less));
     r.rewrite("if(any, any, any) -> any", multi_if);
     r.rewrite("multiIf(any, any, variadic any) -> any", multi_if);
     r.rewrite("transform(any, anyarray, any, any) -> any", |args| {
@@ -41,10 +47,8 @@ pub(crate) fn coalesce(args: Vec<Typed>) -> Result<Typed> {
     // evaluates the earlier ones twice.
     if args[1..].iter().all(|arg| is_plain(&arg.expr)) || args.iter().any(|arg| arg.expr.is_volatile()) {
         let first_value = Function::new("coalesce", |c| {
-            pick(c, &c.args.iter().map(|arg| &arg.array).collect::<Vec<_>>(), |row| {
-                let mut picks = c.args.iter().enumerate().map(|(source, arg)| (source, arg.index(row)));
-                Ok(picks.find(|&(source, index)| c.args[source].array.is_valid(index)))
-            })
+            let fill_in = |known: Argument, next| choose(&known.validity(c.rows()), &known, next);
+            c.spread(&c.args[1..].iter().try_fold(c.args[0].clone(), fill_in)?)
         });
         return Ok(first_value.called_on_null().call(args, ty));
     }
@@ -84,7 +88,7 @@ fn nullif(args: Vec<Typed>) -> Result<Typed> {
     if keys.0.expr == value.expr && ty == value.ty {
         let kernel = Function::new("nullif", |c| {
             let (value, other) = (c.array(0)?, &c.args[1]);
-            Ok(arrow::compute::nullif(&value, &arrow::compute::kernels::cmp::eq(&value, other)?)?)
+            Ok(arrow::compute::nullif(&value, &cmp::eq(&value, other)?)?)
         });
         return Ok(kernel.called_on_null().call([value, keys.1], ty));
     }
@@ -92,26 +96,31 @@ fn nullif(args: Vec<Typed>) -> Result<Typed> {
     Ok(value.cast_to(&ty)?.only_if(is_equal.expr.is_not_true()))
 }
 
-fn extreme(construct: &str, args: Vec<Typed>, wanted: std::cmp::Ordering) -> Result<Typed> {
+fn extreme(construct: &str, args: Vec<Typed>, wanted: Ordering) -> Result<Typed> {
     let (args, ty) = unify_typed(construct, args)?;
     typed_key(Typed::null_of(ty.clone()))?;
     let function = Function::new(&construct.to_lowercase(), move |c| {
-        let sources: Vec<_> = c.args.iter().map(|arg| &arg.array).collect();
-        let values = arrow::compute::concat(&sources.iter().map(|array| array.as_ref()).collect::<Vec<_>>())?;
-        let order = ordering(&values, &values, c.result_type())?;
-        pick(c, &[&values], |row| {
-            let (mut start, mut best): (usize, Option<Pick>) = (0, None);
-            for arg in c.args {
-                let index = start + arg.index(row);
-                if values.is_valid(index) && best.is_none_or(|(_, best)| order(index, best) == wanted) {
-                    best = Some((0, index));
-                }
-                start += arg.array.len();
-            }
-            Ok(best)
-        })
+        let better = |best: Argument, next: &Argument| {
+            let wins = beats(c, next, &best, wanted)?;
+            choose(&(&(&wins | &!&best.validity(c.rows())) & &next.validity(c.rows())), next, &best)
+        };
+        c.spread(&c.args[1..].iter().try_fold(c.args[0].clone(), better)?)
     });
     Ok(function.called_on_null().call(args, ty))
+}
+
+/// The rows in which `challenger` has the wanted order against `best`.
+fn beats(c: &Call, challenger: &Argument, best: &Argument, wanted: Ordering) -> Result<BooleanBuffer> {
+    let ty = c.result_type();
+    if ty.arrow().is_nested() || (challenger.is_constant && best.is_constant) {
+        let order = ordering(&challenger.array, &best.array, ty)?;
+        return Ok(BooleanBuffer::collect_bool(c.rows(), |row| {
+            order(challenger.index(row), best.index(row)) == wanted
+        }));
+    }
+    let key = |arg: &Argument| keys_of(&arg.array, ty).map(|array| Argument { array, ..*arg });
+    let compare = if wanted.is_lt() { cmp::lt } else { cmp::gt };
+    Ok(compare(&key(challenger)?, &key(best)?)?.into_parts().0)
 }
 
 fn multi_if(args: Vec<Typed>) -> Result<Typed> {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use arrow::array::{Array, ArrayRef, BinaryViewBuilder};
+use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use drumlin_types::inet::Inet;
 use drumlin_types::{Result, Type, bail, error};
@@ -91,7 +91,7 @@ impl<'a> Input<'a> for Inet {
 }
 
 impl Output for Inet {
-    type Builder = BinaryViewBuilder;
+    type Builder = <Vec<u8> as Output>::Builder;
 
     fn builder(rows: usize) -> Self::Builder {
         <&[u8]>::builder(rows)
@@ -104,7 +104,7 @@ impl Output for Inet {
     }
 
     fn push_null(builder: &mut Self::Builder) {
-        builder.append_null();
+        <&[u8]>::push_null(builder);
     }
 
     fn finish(builder: Self::Builder, data_type: &DataType) -> Result<ArrayRef> {

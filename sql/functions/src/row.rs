@@ -16,6 +16,8 @@ use arrow::datatypes::{
 };
 use drumlin_types::{Error, Result, error, item_field};
 
+use crate::call::check_value_bytes;
+
 /// A value that can be read from a row of an array.
 pub trait Input<'a>: Sized {
     /// The downcast array.
@@ -71,18 +73,19 @@ macro_rules! native {
             }
 
             #[inline]
-            fn append_to(self, (values, nulls): &mut Self::Builder) -> Result<()> {
+            fn append_to(self, (values, _): &mut Self::Builder) -> Result<()> {
                 values.push(self);
-                nulls.append_non_null();
                 Ok(())
             }
 
             fn push_null((values, nulls): &mut Self::Builder) {
-                values.push(Self::default());
+                nulls.append_n_non_nulls(values.len() - nulls.len());
                 nulls.append_null();
+                values.push(Self::default());
             }
 
             fn finish((values, mut nulls): Self::Builder, data_type: &DataType) -> Result<ArrayRef> {
+                nulls.append_n_non_nulls(values.len() - nulls.len());
                 $(if PrimitiveArray::<$arrow>::is_compatible(data_type) {
                     let array = PrimitiveArray::<$arrow>::new(values.into(), nulls.finish());
                     return Ok(Arc::new(array.with_data_type(data_type.clone())));
@@ -202,27 +205,50 @@ impl<'a, T: Input<'a>> Input<'a> for Vec<T> {
     }
 }
 
-/// Implements [`Output`] over one of Arrow's builders.
+impl Output for bool {
+    type Builder = BooleanBuilder;
+
+    fn builder(rows: usize) -> Self::Builder {
+        BooleanBuilder::with_capacity(rows)
+    }
+
+    #[inline]
+    fn append_to(self, builder: &mut Self::Builder) -> Result<()> {
+        builder.append_value(self);
+        Ok(())
+    }
+
+    fn push_null(builder: &mut Self::Builder) {
+        builder.append_null();
+    }
+
+    fn finish(mut builder: Self::Builder, _: &DataType) -> Result<ArrayRef> {
+        Ok(Arc::new(builder.finish()))
+    }
+}
+
+/// Implements [`Output`] for text or bytes. The values of one batch together are held to the limit of one value.
 macro_rules! built {
     ($($builder:ty => $($value:ty),+;)+) => {$($(
         impl Output for $value {
-            type Builder = $builder;
+            type Builder = ($builder, usize);
 
             fn builder(rows: usize) -> Self::Builder {
-                <$builder>::with_capacity(rows)
+                (<$builder>::with_capacity(rows), 0)
             }
 
             #[inline]
-            fn append_to(self, builder: &mut Self::Builder) -> Result<()> {
+            fn append_to(self, (builder, bytes): &mut Self::Builder) -> Result<()> {
+                *bytes = check_value_bytes(*bytes + self.len())?;
                 builder.append_value(self);
                 Ok(())
             }
 
-            fn push_null(builder: &mut Self::Builder) {
+            fn push_null((builder, _): &mut Self::Builder) {
                 builder.append_null();
             }
 
-            fn finish(mut builder: Self::Builder, _: &DataType) -> Result<ArrayRef> {
+            fn finish((mut builder, _): Self::Builder, _: &DataType) -> Result<ArrayRef> {
                 Ok(Arc::new(builder.finish()))
             }
         }
@@ -230,7 +256,6 @@ macro_rules! built {
 }
 
 built! {
-    BooleanBuilder => bool;
     StringViewBuilder => &str, String, Cow<'_, str>;
     BinaryViewBuilder => &[u8], Vec<u8>;
 }

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, new_null_array};
+use arrow::compute::take;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::ScalarFunction;
@@ -17,6 +18,7 @@ use drumlin_types::{Result, Type};
 use itertools::Itertools;
 
 use crate::call::{Argument, Cache};
+use crate::repeats::{self, Repeats, is_view};
 use crate::row::wrong_form;
 use crate::{Call, QueryContext, Typed};
 
@@ -114,6 +116,15 @@ impl Function {
     }
 }
 
+impl Typed {
+    /// The arguments, if this is a call of the function with that name.
+    pub(crate) fn arguments_of<const N: usize>(&self, name: &str) -> Option<[Typed; N]> {
+        let Expr::ScalarFunction(call) = &self.expr else { return None };
+        let site = CallSite::of(&call.func).filter(|site| *site.function.name == *name)?;
+        call.args.iter().zip(&site.arg_types).map(|(arg, ty)| Typed::new(arg.clone(), ty.clone())).collect_array()
+    }
+}
+
 pub fn hint(udf: &ScalarUDF) -> Option<Hint> {
     CallSite::of(udf)?.function.hint
 }
@@ -157,6 +168,29 @@ impl CallSite {
         }
     }
 
+    /// The one argument that varies and its repeats, for the kernels that cost much more than finding those: they make
+    /// text, or work on numerics of any size.
+    fn repeats(&self, args: &[Argument]) -> Option<(usize, Repeats)> {
+        let varying = args.iter().positions(|arg| !arg.is_constant).exactly_one().ok()?;
+        let is_costly = is_view(&self.result_type.arrow()) || self.arg_types[varying] == Type::NUMERIC;
+        let is_worth_it = is_costly && self.function.hint != Some(Hint::CanonicalKey);
+        (is_worth_it && self.function.volatility != Volatility::Volatile)
+            .then(|| Some((varying, repeats::find(&args[varying].array)?)))?
+    }
+
+    fn compute(&self, args: &[Argument], rows: usize, context: &QueryContext) -> Result<ArrayRef> {
+        let (is_strict, data_type) = (self.function.is_strict, self.result_type.arrow());
+        if rows == 0 || (is_strict && args.iter().any(|arg| arg.array.null_count() == arg.array.len())) {
+            return Ok(new_null_array(&data_type, rows));
+        }
+        let (arg_types, result_type, cache) = (&self.arg_types, &self.result_type, &self.cache);
+        let result = (self.function.kernel)(&Call { args, arg_types, result_type, rows, is_strict, context, cache })?;
+        if *result.data_type() != data_type || result.len() != rows {
+            return Err(wrong_form(&data_type).with_detail(format!("The function is {}.", self.function.name)));
+        }
+        Ok(result)
+    }
+
     fn run(&self, values: Vec<ColumnarValue>, rows: usize, context: &QueryContext) -> Result<ColumnarValue> {
         let mut args = Vec::with_capacity(values.len());
         for value in values {
@@ -168,16 +202,13 @@ impl CallSite {
         let is_constant =
             rows > 0 && self.function.volatility != Volatility::Volatile && args.iter().all(|arg| arg.is_constant);
         let rows = if is_constant { 1 } else { rows };
-        let (is_strict, data_type) = (self.function.is_strict, self.result_type.arrow());
-        let result = if rows == 0 || (is_strict && args.iter().any(|arg| arg.array.null_count() == arg.array.len())) {
-            new_null_array(&data_type, rows)
-        } else {
-            let (arg_types, result_type, cache) = (&self.arg_types, &self.result_type, &self.cache);
-            (self.function.kernel)(&Call { args: &args, arg_types, result_type, rows, is_strict, context, cache })?
+        let result = match self.repeats(&args) {
+            Some((varying, Repeats { firsts, places })) => {
+                args[varying].array = take(&args[varying].array, &firsts, None)?;
+                take(&self.compute(&args, firsts.len(), context)?, &places, None)?
+            }
+            None => self.compute(&args, rows, context)?,
         };
-        if *result.data_type() != data_type || result.len() != rows {
-            return Err(wrong_form(&data_type).with_detail(format!("The function is {}.", self.function.name)));
-        }
         Ok(if is_constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
     }
 }

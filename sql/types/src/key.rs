@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, StringViewArray};
-use arrow::datatypes::{Decimal128Type, Float32Type, Float64Type, IntervalMonthDayNanoType};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder, ByteView, GenericByteViewArray, make_view};
+use arrow::datatypes::{ByteViewType, Decimal128Type, Float32Type, Float64Type, IntervalMonthDayNanoType};
 
 use crate::cast::{map_fields, map_items};
 use crate::datetime::Interval;
@@ -58,9 +58,7 @@ pub fn canonical_key(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
                 .unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }),
         ),
         Type::Bpchar(_) => without_padding(array),
-        Type::Numeric(_) => Arc::new(
-            array.as_binary_view().iter().map(|stored| stored.map(numeric::without_scale)).collect::<BinaryViewArray>(),
-        ),
+        Type::Numeric(_) => Arc::new(shorten(array.as_binary_view(), numeric::without_scale)),
         Type::Interval => {
             let intervals = array.as_primitive::<IntervalMonthDayNanoType>();
             let spans = intervals.unary::<_, Decimal128Type>(|interval| Interval::from_arrow(interval).span());
@@ -83,11 +81,18 @@ pub fn canonical_key(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
 }
 
 pub(crate) fn without_padding(array: &ArrayRef) -> ArrayRef {
-    Arc::new(
-        array
-            .as_string_view()
-            .iter()
-            .map(|text| text.map(|text| text.trim_end_matches(' ')))
-            .collect::<StringViewArray>(),
-    )
+    Arc::new(shorten(array.as_string_view(), |text| text.trim_end_matches(' ')))
+}
+
+/// Cuts the end off each value. Long values go on sharing their bytes.
+fn shorten<T: ByteViewType>(
+    array: &GenericByteViewArray<T>,
+    cut: impl Fn(&T::Native) -> &T::Native,
+) -> GenericByteViewArray<T> {
+    let shortened = |(row, view): (usize, &u128)| {
+        let ByteView { buffer_index, offset, .. } = ByteView::from(*view);
+        make_view(cut(array.value(row)).as_ref(), buffer_index, offset)
+    };
+    let views = array.views().iter().enumerate().map(shortened).collect();
+    GenericByteViewArray::new(views, array.data_buffers().to_vec(), array.nulls().cloned())
 }

@@ -9,7 +9,9 @@ use arrow::row::{OwnedRow, RowConverter, Rows};
 use datafusion::logical_expr::EmitTo;
 use drumlin_types::{Result, Type};
 
+use super::ordinals::ordinals;
 use super::state::{Accumulate, State};
+use crate::array::take_columns;
 use crate::cast::row_converter;
 
 /// A state over a value and a key. A row replaces the best so far if `wins` holds for the order of their keys.
@@ -58,8 +60,31 @@ struct Best {
     wins: fn(Ordering) -> bool,
 }
 
+impl Best {
+    /// The rows that win within the batch, if there are few groups and the keys are narrow.
+    fn candidates(&self, keys: &ArrayRef, groups: &[usize], group_count: usize) -> Option<Vec<usize>> {
+        let ordinals = (group_count < groups.len() / 2).then(|| ordinals(keys))??;
+        let wins = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(self.wins);
+        let (mut winners, nulls) = (vec![None::<(i64, usize)>; group_count], keys.nulls());
+        for (row, (&group, key)) in groups.iter().zip(ordinals).enumerate() {
+            let beats = |(best, _)| wins[(key.cmp(&best) as i8 + 1) as usize];
+            if winners[group].is_none_or(beats) && nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+                winners[group] = Some((key, row));
+            }
+        }
+        Some(winners.into_iter().flatten().map(|(_, row)| row).collect())
+    }
+}
+
 impl Accumulate for Best {
     fn update(&mut self, inputs: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
+        let Some(rows) = self.candidates(&inputs[1], groups, group_count) else {
+            return self.merge(inputs, groups, group_count);
+        };
+        self.merge(&take_columns(inputs, &rows)?, &rows.iter().map(|row| groups[*row]).collect::<Vec<_>>(), group_count)
+    }
+
+    fn merge(&mut self, inputs: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
         self.values.rows.resize(group_count, None);
         self.keys.rows.resize(group_count, None);
         let keys = self.keys.converter.convert_columns(&inputs[1..2])?;
@@ -81,10 +106,6 @@ impl Accumulate for Best {
             self.values.set(group, value.owned());
         }
         Ok(())
-    }
-
-    fn merge(&mut self, states: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
-        self.update(states, groups, group_count)
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {

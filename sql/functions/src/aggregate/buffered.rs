@@ -11,6 +11,7 @@ use datafusion::logical_expr::EmitTo;
 use drumlin_types::{Result, Type, record_fields};
 use itertools::Itertools;
 
+use super::ordinals::ordinals;
 use super::state::{Accumulate, State, data_types};
 use crate::array::{flat_items, take_columns};
 use crate::cast::row_converter;
@@ -122,6 +123,11 @@ impl Buffered {
             self.update(&take_columns(&columns, &rest)?, &groups, all.group_count - emitted)?;
         }
 
+        let wanted = if sorted { self.plan.inputs.len() } else { columns.len() };
+        let needs_sorting = sorted && !self.plan.order.is_empty();
+        if (emitted, all.group_count) == (1, 1) && !needs_sorting {
+            return Ok(Grouped { columns: columns[..wanted].to_vec(), lengths: vec![all.groups.len()] });
+        }
         let mut lengths = vec![0; emitted];
         all.groups.iter().filter(|group| **group < emitted).for_each(|group| lengths[*group] += 1);
         let mut ends: Vec<usize> =
@@ -131,19 +137,31 @@ impl Buffered {
             rows[ends[group]] = row;
             ends[group] += 1;
         }
-        if sorted && !self.plan.order.is_empty() {
-            let order =
-                self.plan.order.iter().map(|(at, options)| make_comparator(&columns[*at], &columns[*at], *options));
-            let order: Vec<_> = order.try_collect()?;
-            for (end, length) in ends.iter().zip(&lengths) {
-                rows[end - length..*end].sort_by(|a, b| {
-                    order.iter().map(|key| key(*a, *b)).find(|it| it.is_ne()).unwrap_or(Ordering::Equal)
-                });
-            }
+        if needs_sorting {
+            let sort = sorter(&columns, &self.plan.order)?;
+            ends.iter().zip(&lengths).for_each(|(end, length)| sort(&mut rows[end - length..*end]));
         }
-        let wanted = if sorted { self.plan.inputs.len() } else { columns.len() };
         Ok(Grouped { columns: take_columns(&columns[..wanted], &rows)?, lengths })
     }
+}
+
+type SortRows = dyn Fn(&mut [usize]);
+
+/// Sorts rows, given in ascending order, by these keys. Ties keep their order.
+fn sorter(columns: &[ArrayRef], order: &[(usize, SortOptions)]) -> Result<Box<SortRows>> {
+    if let &[(at, options)] = order
+        && columns[at].null_count() == 0
+        && let Some(keys) = ordinals(&columns[at])
+    {
+        return Ok(Box::new(move |rows| {
+            rows.sort_by_cached_key(|row| if options.descending { !keys[*row] } else { keys[*row] })
+        }));
+    }
+    let order: Vec<_> =
+        order.iter().map(|(at, options)| make_comparator(&columns[*at], &columns[*at], *options)).try_collect()?;
+    Ok(Box::new(move |rows| {
+        rows.sort_by(|a, b| order.iter().map(|key| key(*a, *b)).find(|it| it.is_ne()).unwrap_or(Ordering::Equal));
+    }))
 }
 
 impl Grouped {

@@ -2,7 +2,7 @@
 
 use drumlin_types::{CastContext, Result, Type, bail};
 
-use super::ordered_set::{float_percentiles, for_fractions, most_frequent, values_at};
+use super::ordered_set::{float_percentiles, for_fractions, known_values, most_frequent, values_at};
 use super::standard::{by_key, string_agg, sum};
 use super::{Aggregation, SortKey};
 use crate::conditional::{coalesce, or_zero};
@@ -118,5 +118,5 @@ fn exact_quantiles(a: &Aggregation, levels: Typed) -> Result<Typed> {
 }
 
 fn quantiles_at(a: &Aggregation, levels: Typed, function: Function) -> Result<Typed> {
-    for_fractions(function, sorted(a).where_known(&a.args[0]).collect_one(a.arg(0))?, levels, a.arg(0).ty)
+    for_fractions(function, known_values(a, a.arg(0))?, levels, a.arg(0).ty)
 }

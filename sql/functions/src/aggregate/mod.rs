@@ -7,7 +7,10 @@
 mod best;
 mod buffered;
 mod clickhouse;
+mod distinct;
+mod exact_sum;
 mod ordered_set;
+mod ordinals;
 mod reduce;
 mod standard;
 mod state;
@@ -93,7 +96,10 @@ impl Aggregation<'_> {
 
     /// The same aggregation over the rows where `value` is not NULL.
     pub fn where_known(&self, value: &Typed) -> Self {
-        let condition = value.expr.clone().is_not_null();
+        self.only_where(value.expr.clone().is_not_null())
+    }
+
+    fn only_where(&self, condition: Expr) -> Self {
         Aggregation { filter: Some(and(self.filter.clone(), condition)), ..self.clone() }
     }
 
@@ -149,7 +155,8 @@ impl Aggregation<'_> {
             distinct.push(column_for_key(arg)?);
         }
         // PostgreSQL finds distinct values by sorting, and queries rely on the order that this leaves.
-        order.extend(distinct.iter().map(|column| (*column, NULLS_LAST)));
+        let unsorted = distinct.iter().filter(|column| order.iter().all(|(sorted, _)| sorted != *column));
+        order.extend(unsorted.map(|column| (*column, NULLS_LAST)).collect::<Vec<_>>());
         Ok(self.emit(Buffering { inputs, order, distinct, finish }.into_state(), columns))
     }
 
@@ -177,7 +184,8 @@ impl Aggregation<'_> {
             _ => joint_key(self.args.clone())?,
         };
         if self.window.is_none() {
-            return Ok(self.call(count_udaf(), vec![counted], self.distinct, Type::BigInt));
+            let function = if self.distinct { distinct::count_udaf(&counted) } else { count_udaf() };
+            return Ok(self.call(function, vec![counted], self.distinct, Type::BigInt));
         }
         or_zero(self.run(reduce::integer_sum::<i32>(), vec![Typed::int4(1).only_if(counted.expr.is_not_null())])?)
     }

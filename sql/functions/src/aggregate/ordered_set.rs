@@ -9,8 +9,10 @@ use drumlin_types::datetime::Interval;
 use drumlin_types::{Result, Type, bail};
 use itertools::Itertools;
 
+use super::ordinals::ordinals;
 use super::{Aggregation, SortKey, and};
-use crate::array::{item_ordering, pick_lists};
+use crate::array::{element_of, item_ordering, pick_lists};
+use crate::cast::keys_of;
 use crate::registry::Body;
 use crate::{Function, Kind, Registry, Typed, composite, is_distinct_from, operator, scalar};
 
@@ -104,19 +106,39 @@ fn percentile_cont(a: &Aggregation) -> Result<Typed> {
 }
 
 fn percentile_disc(a: &Aggregation) -> Result<Typed> {
-    let function = values_at("discrete_percentiles", |fraction, count| ((fraction * count).ceil() - 1.0).max(0.0));
-    for_fractions(function, a.where_known(&a.args[1]).collect_one(a.arg(1))?, a.arg(0), a.arg(1).ty)
+    let rank: Rank = |fraction, count| ((fraction * count).ceil() - 1.0).max(0.0);
+    let function = match a.order_by[0].ascending {
+        true => values_at("discrete_percentiles", rank),
+        false => values_at("discrete_percentiles_desc", move |fraction, count| count - 1.0 - rank(fraction, count)),
+    };
+    for_fractions(function, known_values(a, a.arg(1))?, a.arg(0), a.arg(1).ty)
 }
 
-/// Picks from sorted values, at the `rank` that a fraction has among a count of them.
-pub(super) fn values_at(name: &str, rank: fn(f64, f64) -> f64) -> Function {
+/// The values that are not NULL, in any order.
+pub(super) fn known_values(a: &Aggregation, value: Typed) -> Result<Typed> {
+    crate::cast::typed_key(value.clone())?;
+    a.ordered_by(Vec::new()).where_known(&value).collect_one(value)
+}
+
+type Rank = fn(f64, f64) -> f64;
+
+/// Picks from unsorted values the one with the `rank` that a fraction has among a count of them.
+pub(super) fn values_at(name: &str, rank: impl Fn(f64, f64) -> f64 + Send + Sync + 'static) -> Function {
     Function::new(name, move |c| {
         let (values, fractions) = (c.column::<Range<usize>>(0)?, c.column::<Vec<Option<f64>>>(1)?);
+        let (keys, order) = (ordinals(&keys_of(c.items(0)?, &element_of(c.arg_type(0))?)?), item_ordering(c, 0)?);
         pick_lists(c, &[c.items(0)?], |row, out| {
-            let values = values.get(row);
+            let mut items =
+                values.get(row).map(|item| (keys.as_ref().map_or(0, |keys| keys[item]), item)).collect_vec();
             for fraction in fractions.get(row) {
-                let fraction = fraction.map(checked_fraction).transpose()?;
-                out.push(fraction.map(|fraction| (0, values.start + rank(fraction, values.len() as f64) as usize)));
+                out.push(fraction.map(checked_fraction).transpose()?.map(|fraction| {
+                    let rank = rank(fraction, items.len() as f64) as usize;
+                    let (_, (_, item), _) = match keys {
+                        Some(_) => items.select_nth_unstable_by_key(rank, |(key, _)| *key),
+                        None => items.select_nth_unstable_by(rank, |a, b| order(a.1, b.1)),
+                    };
+                    (0, *item)
+                }));
             }
             Ok(())
         })

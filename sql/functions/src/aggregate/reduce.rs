@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::EmitTo;
-use drumlin_types::numeric::{Numeric, NumericBuilder, NumericColumn};
+
 use drumlin_types::{Result, Type};
 
 use super::state::{Accumulate, State};
@@ -122,41 +122,4 @@ pub(super) fn build<T: Output>(values: impl ExactSizeIterator<Item = T>, data_ty
         value.append_to(&mut builder)?;
     }
     T::finish(builder, data_type)
-}
-
-/// A sum of any size, over numerics in either form.
-pub(super) fn numeric_sum() -> State {
-    State::new(SUM, Type::NUMERIC, |_| Ok(Box::new(NumericSum(Vec::new()))))
-}
-
-struct NumericSum(Vec<Option<Numeric>>);
-
-impl Accumulate for NumericSum {
-    fn update(&mut self, inputs: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
-        self.0.resize(group_count, None);
-        for (value, &group) in NumericColumn::new(&inputs[0])?.iter().zip(groups) {
-            match (&mut self.0[group], value) {
-                (_, None) => {}
-                (Some(total), Some(value)) => *total = total.add(&value)?,
-                (total, value) => *total = value,
-            }
-        }
-        Ok(())
-    }
-
-    fn merge(&mut self, states: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
-        self.update(states, groups, group_count)
-    }
-
-    fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(vec![self.finish(emit)?])
-    }
-
-    fn finish(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        NumericBuilder::collect(None, emit.take_needed(&mut self.0).into_iter())
-    }
-
-    fn memory_bytes(&self) -> usize {
-        self.0.capacity() * size_of::<Option<Numeric>>()
-    }
 }

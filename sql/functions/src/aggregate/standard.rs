@@ -5,14 +5,17 @@ use std::ops::Range;
 
 use arrow::datatypes::IntervalMonthDayNano;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::logical_expr::{Case, Expr};
 use drumlin_types::datetime::Interval;
 use drumlin_types::{DECIMAL_DIGITS_MAX, Result, Type};
 use num_traits::{Float, PrimInt};
 
 use super::best::best;
-use super::reduce::{SUM, Value, integer_sum, numeric_sum, reduce};
+use super::exact_sum::exact_sum;
+use super::reduce::{SUM, Value, integer_sum, reduce};
 use super::{Aggregation, State};
 use crate::cast::typed_key;
+use crate::conditional::coalesce;
 use crate::resolve::{is_array, undefined};
 use crate::{Function, Registry, Typed, array, operator};
 
@@ -60,7 +63,30 @@ pub(super) fn register(r: &mut Registry) {
 }
 
 pub(super) fn sum(a: &Aggregation, value: Typed) -> Result<Typed> {
+    if value.ty == Type::NUMERIC && !a.distinct {
+        // These two are what reports sum most, and neither needs a numeric of any size in each row.
+        if let Some(factors) =
+            value.arguments_of::<2>("*").filter(|it| it.iter().all(|factor| factor.ty.as_decimal().is_some()))
+        {
+            return a.run(exact_sum(), factors.into());
+        }
+        if let Some((condition, decimal)) = decimal_or_zero(&value) {
+            let zeros = a.only_where(condition.clone().is_not_true()).count_rows()?;
+            let zero = Typed::zero_of(Type::NUMERIC)?.only_if(zeros.into_condition()?);
+            return coalesce(vec![sum(a, decimal.only_if(condition))?.cast_to(&Type::NUMERIC)?, zero]);
+        }
+    }
     a.run(sum_state(&value.ty), vec![value])
+}
+
+/// The parts of `CASE WHEN condition THEN decimal ELSE 0 END`.
+fn decimal_or_zero(value: &Typed) -> Option<(Expr, Typed)> {
+    let Expr::Case(Case { expr: None, when_then_expr, else_expr: Some(otherwise) }) = &value.expr else { return None };
+    let [(condition, result)] = &when_then_expr[..] else { return None };
+    let [decimal] = Typed::new(Expr::clone(result), Type::NUMERIC).arguments_of("to_numeric")?;
+    let is_zero = **otherwise == Typed::zero_of(Type::NUMERIC).ok()?.expr;
+    (is_zero && decimal.ty.as_decimal().is_some() && !condition.is_volatile())
+        .then(|| (Expr::clone(condition), decimal))
 }
 
 /// The state that sums numbers or intervals of this type.
@@ -88,7 +114,7 @@ pub(crate) fn sum_state(ty: &Type) -> State {
         (_, Some((..=SUMMED_DECIMAL_DIGITS_MAX, scale))) => {
             reduce::<i128, i128>(SUM, widest(scale), 0, i128::overflowing_add)
         }
-        _ => numeric_sum(),
+        _ => exact_sum(),
     }
 }
 

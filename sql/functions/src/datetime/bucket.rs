@@ -91,18 +91,28 @@ impl Bucket {
 
     fn starts(self, times: &[i64], zone: Zone) -> Vec<i64> {
         let (Bucket::Fixed { step, origin }, Some(offset)) = (self, zone.fixed_offset()) else {
-            let mut clock = zone.clock();
-            return times.iter().map(|time| self.start_in_zone(*time, &mut clock)).collect();
+            return self.starts_on_calendar(times, zone);
         };
-        let origin = (origin - i64::from(offset) * SECOND).rem_euclid(step);
-        // A constant step lets the compiler multiply instead of divide.
-        match step {
-            SECOND => floor_all(times, SECOND, origin),
-            MINUTE => floor_all(times, MINUTE, origin),
-            HOUR => floor_all(times, HOUR, origin),
-            DAY => floor_all(times, DAY, origin),
-            _ => floor_all(times, step, origin),
+        floor_all(times, step, origin - i64::from(offset) * SECOND)
+    }
+
+    /// Times that follow each other mostly share a day, and with it any span of whole days.
+    fn starts_on_calendar(self, times: &[i64], zone: Zone) -> Vec<i64> {
+        let mut clock = zone.clock();
+        if self.is_within_day()
+            || matches!(self, Bucket::Fixed { step, origin } if step % DAY != 0 || origin % DAY != 0)
+        {
+            return times.iter().map(|time| self.start_in_zone(*time, &mut clock)).collect();
         }
+        let mut last = None;
+        let start = |&time: &i64| {
+            let day = date_of(clock.to_local(time));
+            match last {
+                Some((known, start)) if known == day => start,
+                _ => last.insert((day, self.start_in_zone(time, &mut clock))).1,
+            }
+        };
+        times.iter().map(start).collect()
     }
 
     /// Rounds down the timestamps of one argument, where all others are constant.
@@ -124,11 +134,18 @@ impl Bucket {
     }
 }
 
-#[inline(always)]
+/// Multiplies by the step's reciprocal, which is several times faster than dividing.
 fn floor_all(times: &[i64], step: i64, origin: i64) -> Vec<i64> {
-    let floor =
-        |time: i64| if is_finite(time) { time.wrapping_sub(time.wrapping_sub(origin).rem_euclid(step)) } else { time };
-    times.iter().map(|time| floor(*time)).collect()
+    // Adding this makes every timestamp positive, and the origin a multiple of the step.
+    const LIFT: i64 = 1 << 60;
+    let lift = LIFT as u64 + (-i128::from(origin) - i128::from(LIFT)).rem_euclid(step.into()) as u64;
+    let (step, reciprocal) = (step as u64, u64::MAX / step as u64);
+    let floor = |&time: &i64| {
+        let lifted = (time as u64).wrapping_add(lift);
+        let rest = lifted - ((u128::from(lifted) * u128::from(reciprocal)) >> 64) as u64 * step;
+        if is_finite(time) { time.wrapping_sub(if rest >= step { rest - step } else { rest } as i64) } else { time }
+    };
+    times.iter().map(floor).collect()
 }
 
 pub(super) fn register(r: &mut Registry) {

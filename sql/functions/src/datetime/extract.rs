@@ -1,9 +1,10 @@
 //! `extract` and `date_part`.
 
 use arrow::array::ArrayRef;
+use datafusion::common::ScalarValue;
 use drumlin_types::datetime::{
-    Civil, DAY, HOUR, Interval, JULIAN_EPOCH_DAYS, MINUTE, SECOND, TimeTz, ZoneClock, date_of, is_finite, iso_week,
-    midnight, weekday,
+    Civil, DAY, HOUR, Interval, JULIAN_EPOCH_DAYS, MINUTE, SECOND, TimeTz, ZoneClock, date_of, is_finite,
+    is_finite_date, iso_week, midnight, weekday,
 };
 use drumlin_types::numeric::Numeric;
 use drumlin_types::{Error, Result, Type, error};
@@ -109,14 +110,25 @@ impl Field {
     /// The field of a finite local time, in units of [`Field::scale`]. The offset is in microseconds.
     #[inline]
     pub fn of_local(self, local: i64, offset: i64) -> i64 {
-        let days = local.div_euclid(DAY);
-        let date = || Civil::from_days(days as i32);
-        // There is no year, century or millennium zero.
-        let ordinal = |year: i32, length: i64| (i64::from(year) - 1).div_euclid(length) + i64::from(year > 0);
         match self {
             Field::Microsecond | Field::Millisecond | Field::Second => local.rem_euclid(MINUTE),
             Field::Minute => local.rem_euclid(HOUR) / MINUTE,
             Field::Hour => local.rem_euclid(DAY) / HOUR,
+            Field::Epoch => local - offset,
+            Field::Zone => offset / SECOND,
+            Field::ZoneHour => offset / HOUR,
+            Field::ZoneMinute => offset / MINUTE % 60,
+            _ => self.of_day(local.div_euclid(DAY)),
+        }
+    }
+
+    /// One of the fields of the calendar.
+    #[inline]
+    fn of_day(self, days: i64) -> i64 {
+        let date = || Civil::from_days(days as i32);
+        // There is no year, century or millennium zero.
+        let ordinal = |year: i32, length: i64| (i64::from(year) - 1).div_euclid(length) + i64::from(year > 0);
+        match self {
             Field::Day => date().day.into(),
             Field::Week => iso_week(days as i32).1,
             Field::Month => date().month.into(),
@@ -129,11 +141,7 @@ impl Field {
             Field::IsoDayOfWeek => weekday(days - 1) + 1,
             Field::DayOfYear => date().day_of_year(),
             Field::IsoYear => ordinal(iso_week(days as i32).0, 1),
-            Field::Julian => days - i64::from(JULIAN_EPOCH_DAYS),
-            Field::Epoch => local - offset,
-            Field::Zone => offset / SECOND,
-            Field::ZoneHour => offset / HOUR,
-            Field::ZoneMinute => offset / MINUTE % 60,
+            _ => days - i64::from(JULIAN_EPOCH_DAYS),
         }
     }
 
@@ -229,6 +237,17 @@ pub(super) fn register(r: &mut Registry) {
             let [unit, value] = unpack(args)?;
             let value =
                 if value.ty == Type::Date { value.cast_to(&Type::TIMESTAMP)? } else { in_connection_zone(value) };
+            if let Some((field, units)) = field_units(&unit, &value)? {
+                let factor = 10f64.powi(field.scale().into());
+                let function = Function::new(&format!("date_part{}", field.scale()), move |c| {
+                    c.map1(
+                        |units: i64| {
+                            if is_finite(units) { units as f64 / factor } else { units as f64 * f64::INFINITY }
+                        },
+                    )
+                });
+                return Ok(function.call([units], Type::Double));
+            }
             let function = Function::new("date_part", |c| fields(c, |value| value.to_f64()));
             Ok(zoned(function, &value.ty).call([unit, value], Type::Double))
         });
@@ -240,6 +259,16 @@ fn extract(args: Vec<Typed>) -> Result<Typed> {
     const FIELD_DIGITS_MAX: u16 = 10;
     let [unit, value] = unpack(args)?;
     let value = in_connection_zone(value);
+    if let Some((field, units)) = field_units(&unit, &value)? {
+        let scale = if value.ty == Type::Date { 0 } else { field.scale() };
+        return Ok(match field.is_unbounded() {
+            true => numeric_of(units, scale),
+            false => {
+                let function = Function::new("extract", |c| c.map1(|units: i64| i128::from(units)));
+                function.call([units], Type::decimal(FIELD_DIGITS_MAX, scale.into()))
+            }
+        });
+    }
     let field = unit.constant_text().map(|unit| Field::of_type(unit, &value.ty)).transpose()?;
     let (function, ty) = match field.filter(|field| !field.is_unbounded()).map(Field::scale) {
         Some(scale) => {
@@ -250,4 +279,64 @@ fn extract(args: Vec<Typed>) -> Result<Typed> {
     };
     let function = if field == Some(Field::Epoch) { function } else { zoned(function, &value.ty) };
     Ok(function.call([unit, value], ty))
+}
+
+/// A known field of a date or timestamp as a `bigint`, in units of its scale. The extremes stand for the infinities.
+fn field_units(unit: &Typed, value: &Typed) -> Result<Option<(Field, Typed)>> {
+    let field = unit.constant_text().map(|unit| Field::of_type(unit, &value.ty)).transpose()?;
+    let is_moment = matches!(value.ty, Type::Date | Type::Timestamp(_) | Type::TimestampTz(_));
+    let Some(field) = field.filter(|field| is_moment && *field != Field::Julian) else { return Ok(None) };
+    let function = Function::new(&format!("{field:?}"), move |c| {
+        let infinite = |time: i64| field.is_unbounded().then_some(time);
+        if *c.arg_type(0) == Type::Date {
+            return c.map1(|days: i32| match field {
+                _ if !is_finite_date(days) => infinite(if days < 0 { i64::MIN } else { i64::MAX }),
+                Field::Epoch => Some(i64::from(days) * (DAY / SECOND)),
+                _ => Some(field.of_day(days.into())),
+            });
+        }
+        let mut clock = zone_of(c, 0).clock();
+        c.map1(|time: i64| match field {
+            _ if !is_finite(time) => infinite(time),
+            Field::Epoch => Some(time),
+            _ => Some(field.of_local(time.saturating_add(clock.offset_at(time)), clock.offset_at(time))),
+        })
+    });
+    let function = if field == Field::Epoch { function } else { zoned(function, &value.ty) };
+    Ok(Some((field, function.call([value.clone()], Type::BigInt))))
+}
+
+fn numeric_of(units: Typed, scale: i8) -> Typed {
+    let function = Function::new(&format!("extract{scale}"), move |c| {
+        c.map1(|units: i64| match units {
+            i64::MIN => Numeric::NEGATIVE_INFINITY,
+            i64::MAX => Numeric::INFINITY,
+            _ => Numeric::from_decimal(units.into(), scale),
+        })
+    });
+    function.call([units], Type::NUMERIC)
+}
+
+/// `floor(extract(epoch FROM time) / step)`, by which dashboards bucket times, in integers.
+///
+/// PostgreSQL rounds the quotient first. Before the year 2286 it keeps enough digits for that never to change the floor.
+pub(crate) fn floor_of_epoch(quotient: &Typed) -> Option<Typed> {
+    const EXACT_MICROS: std::ops::Range<i64> = 0..10_000_000_000 * SECOND;
+    let [epoch, divisor] = quotient.arguments_of("/")?;
+    let [micros] = epoch.arguments_of(&format!("extract{MICRO_DIGITS}"))?;
+    let seconds =
+        divisor.ty.as_decimal().filter(|(precision, scale)| *precision <= 8 && *scale == 0).and(divisor.constant())?;
+    let &ScalarValue::Decimal128(Some(seconds @ 1..), ..) = seconds else { return None };
+    let function = Function::new(&format!("floor_by_{seconds}"), move |c| {
+        let step = seconds as i64 * SECOND;
+        c.map1(|micros: i64| match micros {
+            _ if EXACT_MICROS.contains(&micros) => Ok(micros / step),
+            _ if !is_finite(micros) => Ok(micros),
+            _ => Ok(Numeric::from_decimal(micros.into(), MICRO_DIGITS)
+                .div(&seconds.into())?
+                .floor(0)
+                .to_integer("bigint")? as i64),
+        })
+    });
+    Some(numeric_of(function.call([micros], Type::BigInt), 0))
 }

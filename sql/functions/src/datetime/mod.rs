@@ -19,6 +19,7 @@ use datafusion::common::ScalarValue;
 use drumlin_types::datetime::{Interval, ZoneClock};
 use drumlin_types::{Result, Type, Zone};
 
+pub(crate) use self::extract::floor_of_epoch;
 use crate::prepared::Prepared;
 use crate::{Call, Function, Hint, Input, Output, Registry, Typed};
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringViewBuilder, StructArray};
+use arrow::array::{ArrayRef, StructArray};
 use arrow::datatypes::DataType;
 use drumlin_types::json::{Json, JsonKind};
 use drumlin_types::{ColumnReader, Result, Type, bail, record_fields};
@@ -110,7 +110,7 @@ fn members<'a>(json: Json<'a>, finish: fn(Json<'a>) -> Option<Cow<'a, str>>) -> 
 struct Member<'a>(Cow<'a, str>, Option<Cow<'a, str>>);
 
 impl Output for Member<'_> {
-    type Builder = [StringViewBuilder; 2];
+    type Builder = [<String as Output>::Builder; 2];
 
     fn builder(rows: usize) -> Self::Builder {
         [String::builder(rows), String::builder(rows)]
@@ -122,11 +122,11 @@ impl Output for Member<'_> {
     }
 
     fn push_null(builders: &mut Self::Builder) {
-        builders.iter_mut().for_each(StringViewBuilder::append_null);
+        builders.iter_mut().for_each(String::push_null);
     }
 
     fn finish(builders: Self::Builder, _: &DataType) -> Result<ArrayRef> {
-        let columns = builders.map(|mut builder| Arc::new(builder.finish()) as ArrayRef);
+        let columns = builders.map(|(mut builder, _)| Arc::new(builder.finish()) as ArrayRef);
         Ok(Arc::new(StructArray::try_new(
             record_fields([DataType::Utf8View, DataType::Utf8View]),
             columns.into(),

@@ -6,7 +6,7 @@ mod clickhouse;
 mod edit;
 mod path;
 
-use arrow::array::{Array, ArrayRef, StringViewArray, StringViewBuilder};
+use arrow::array::{Array, ArrayRef, StringViewArray};
 use arrow::datatypes::DataType;
 use drumlin_types::Result;
 use drumlin_types::json::Json;
@@ -34,7 +34,7 @@ impl<'a> Input<'a> for Json<'a> {
 }
 
 impl Output for Json<'_> {
-    type Builder = StringViewBuilder;
+    type Builder = <String as Output>::Builder;
 
     fn builder(rows: usize) -> Self::Builder {
         String::builder(rows)
@@ -45,7 +45,7 @@ impl Output for Json<'_> {
     }
 
     fn push_null(builder: &mut Self::Builder) {
-        builder.append_null();
+        String::push_null(builder);
     }
 
     fn finish(builder: Self::Builder, data_type: &DataType) -> Result<ArrayRef> {

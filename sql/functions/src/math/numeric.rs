@@ -2,12 +2,14 @@
 //!
 //! Where the operands' sizes prove that a result fits in 38 digits, it stays a `Decimal128` and needs no checks.
 
+use arrow::array::ArrayRef;
+use arrow::datatypes::Decimal128Type;
 use datafusion::common::ScalarValue;
 use drumlin_types::numeric::{Numeric, power_of_ten};
 use drumlin_types::{DECIMAL_DIGITS_MAX, Result, Type, bail, error};
 
-use crate::arithmetic::out_of_range;
-use crate::{Function, Registry, Typed, unpack};
+use crate::arithmetic::{binary, out_of_range};
+use crate::{Call, Function, Registry, Typed, unpack};
 
 /// The largest argument whose factorial a numeric holds.
 const FACTORIAL_MAX: i64 = 32_177;
@@ -71,16 +73,16 @@ impl Operation {
         match self {
             Operation::Add | Operation::Subtract => {
                 let ty = Shape { whole: left.whole.max(right.whole) + 1, scale }.decimal()?;
-                Some((
-                    Function::new(self.symbol(), move |c| {
-                        c.map2(|a: i128, b: i128| a * left_factor + b * right_factor)
-                    }),
-                    ty,
-                ))
+                let add = move |c: &Call| match (left_factor, right_factor) {
+                    (1, 1) => unchecked(c, i128::wrapping_add),
+                    (1, -1) => unchecked(c, i128::wrapping_sub),
+                    _ => unchecked(c, |a, b| a.wrapping_mul(left_factor).wrapping_add(b.wrapping_mul(right_factor))),
+                };
+                Some((Function::new(self.symbol(), add), ty))
             }
             Operation::Multiply => {
                 let ty = Shape { whole: left.whole + right.whole, scale: left.scale + right.scale }.decimal()?;
-                Some((Function::new(self.symbol(), |c| c.map2(|a: i128, b: i128| a * b)), ty))
+                Some((Function::new(self.symbol(), |c| unchecked(c, i128::wrapping_mul)), ty))
             }
             Operation::Divide | Operation::Remainder => None,
         }
@@ -99,6 +101,10 @@ impl Operation {
         });
         Ok(function.call([left, right], ty))
     }
+}
+
+fn unchecked(c: &Call, operation: impl Fn(i128, i128) -> i128) -> Result<ArrayRef> {
+    binary::<Decimal128Type>(c, |a, b| (operation(a, b), false))
 }
 
 pub(super) fn register(r: &mut Registry) {
@@ -121,20 +127,22 @@ pub(super) fn register(r: &mut Registry) {
         ("sign", |value| Ok(if value.is_nan() { Numeric::NAN } else { value.signum().into() })),
     ];
     for (names, compute) in unary {
-        r.function(&format!("{names}(numeric) -> numeric"), move |c| c.map1(|value: Numeric| compute(&value)))
-            .keep_decimals();
+        r.function(&format!("{names}(numeric) -> numeric"), move |c| {
+            c.map1(|value: Numeric| c.check_cancelled().and_then(|()| compute(&value)))
+        })
+        .keep_decimals();
     }
     type Binary = fn(&Numeric, &Numeric) -> Result<Numeric>;
-    let binary: [(&str, Binary); 5] = [
+    let of_two: [(&str, Binary); 5] = [
         ("^ power pow", Numeric::pow),
         ("log", |base, value| value.log(base)),
         ("div", Numeric::div_trunc),
         ("gcd", gcd),
         ("lcm", lcm),
     ];
-    for (names, compute) in binary {
+    for (names, compute) in of_two {
         r.function(&format!("{names}(numeric, numeric) -> numeric"), move |c| {
-            c.map2(|a: Numeric, b: Numeric| compute(&a, &b))
+            c.map2(|a: Numeric, b: Numeric| c.check_cancelled().and_then(|()| compute(&a, &b)))
         })
         .keep_decimals();
     }
@@ -143,7 +151,9 @@ pub(super) fn register(r: &mut Registry) {
     r.function("min_scale(numeric) -> int4", |c| {
         c.map1(|value: Numeric| value.is_finite().then(|| value.trim_scale().scale()))
     });
-    r.function("factorial(int8) -> numeric", |c| c.map1(factorial));
+    r.function("factorial(int8) -> numeric", |c| {
+        c.map1(|number: i64| c.check_cancelled().and_then(|()| factorial(number)))
+    });
     r.function("width_bucket(numeric, numeric, numeric, int4) -> int4", |c| c.map4(width_bucket)).keep_decimals();
     for (name, compute) in [("gcd", gcd as Binary), ("lcm", lcm)] {
         r.function(&format!("{name}(int4, int4) -> int4"), move |c| {

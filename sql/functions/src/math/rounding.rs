@@ -24,7 +24,8 @@ pub(super) fn register(r: &mut Registry) {
     for rounding @ Rounding { names, float, .. } in ROUNDINGS {
         r.function(&format!("{names}(float8) -> float8"), move |c| c.map1(float));
         r.rewrite(&format!("{names}(numeric) -> numeric"), move |mut args| {
-            Ok(rounding.bind(args.remove(0), Typed::int4(0)))
+            let bucket = (names == "floor").then(|| crate::datetime::floor_of_epoch(&args[0])).flatten();
+            Ok(bucket.unwrap_or_else(|| rounding.bind(args.remove(0), Typed::int4(0))))
         })
         .keep_decimals();
         // Floats to a number of places are ClickHouse's. Integers are listed so that they go on becoming numerics.

@@ -4,8 +4,8 @@
 //! four bytes); its digits in pairs, each plus one, without trailing zeros; a zero byte. A negative value is the
 //! complement of that. Zero, NaN and the infinities are one byte. Two bytes of scale follow in every case.
 
-use super::{Class, INTEGER_DIGITS_MAX, Numeric, SCALE_MAX, Units};
-use crate::{Result, bail};
+use super::{Class, INTEGER_DIGITS_MAX, Numeric, SCALE_MAX, Units, power_of_ten};
+use crate::{DECIMAL_DIGITS_MAX, Result, bail};
 
 const NEGATIVE_INFINITY: u8 = 0x00;
 const ZERO: u8 = 0x80;
@@ -80,8 +80,17 @@ impl Numeric {
             return None;
         }
         let pairs = rest.split_last()?.1.iter().map(|byte| (byte ^ mask).wrapping_sub(1));
-        let digits = pairs.flat_map(|pair| [pair / 10, pair % 10]).chain(std::iter::repeat(0));
-        let units = Units::from_digits(digits.take(usize::try_from(exponent + scale).ok()?));
+        let length = usize::try_from(exponent + scale).ok()?;
+        let units = if length <= usize::from(DECIMAL_DIGITS_MAX) {
+            let (mut units, mut missing) = (0u128, length);
+            for pair in pairs.take(length.div_ceil(2)) {
+                let (factor, digits, count) = if missing == 1 { (10, pair / 10, 1) } else { (100, pair, 2) };
+                (units, missing) = (units * factor + u128::from(digits.min(99)), missing - count);
+            }
+            Units::Small((units as i128).wrapping_mul(power_of_ten(missing as u32)?))
+        } else {
+            Units::from_digits(pairs.flat_map(|pair| [pair / 10, pair % 10]).chain(std::iter::repeat(0)).take(length))
+        };
         Some(Self::finite(if mask == 0 { units } else { units.neg() }, scale))
     }
 

@@ -66,6 +66,7 @@ impl Numeric {
     }
 
     /// A negative scale is multiplied out.
+    #[inline]
     fn finite(units: Units, scale: i32) -> Self {
         let units = if scale < 0 { units.shift(scale.unsigned_abs()) } else { units };
         Self { class: Class::Finite, units, scale: scale.max(0) }
@@ -92,12 +93,17 @@ impl Numeric {
         }
     }
 
+    #[inline]
     pub fn from_decimal(units: i128, scale: i8) -> Self {
         Self::finite(Units::Small(units), scale.into())
     }
 
     /// The value in units of `10^-scale`, rounded, if it is finite and 128 bits hold it.
+    #[inline]
     pub fn to_decimal(&self, scale: i8) -> Option<i128> {
+        if let (Class::Finite, Units::Small(units), true) = (self.class, &self.units, self.scale == scale.into()) {
+            return Some(*units);
+        }
         match self.round(scale.into()).units {
             Units::Small(units) if self.is_finite() => Some(units),
             _ => None,
@@ -178,6 +184,19 @@ impl Numeric {
             (left, right) if left == right || right == Class::Finite => self.clone(),
             _ => Self::NAN,
         })
+    }
+
+    /// Like [`Numeric::add`], and quick for the values of one column, which mostly share a scale.
+    #[inline]
+    pub fn accumulate(&mut self, other: &Self) -> Result<()> {
+        if let (Units::Small(total), Units::Small(units)) = (&mut self.units, &other.units)
+            && (self.class, other.class, self.scale) == (Class::Finite, Class::Finite, other.scale)
+            && let Some(sum) = total.checked_add(*units)
+        {
+            *total = sum;
+            return Ok(());
+        }
+        self.add(other).map(|sum| *self = sum)
     }
 
     pub fn sub(&self, other: &Self) -> Result<Self> {

@@ -24,6 +24,7 @@ const POWERS_OF_TEN: [i128; 39] = {
 };
 
 /// Ten to the `exponent`, if 128 bits hold it.
+#[inline]
 pub fn power_of_ten(exponent: u32) -> Option<i128> {
     POWERS_OF_TEN.get(exponent as usize).copied()
 }
