@@ -8,7 +8,7 @@ use arrow::compute::{is_null, nullif};
 use drumlin_types::{CastContext, Result, Type, bail, common_type, error, record_fields, zero_value};
 
 use crate::aggregate::data_types;
-use crate::array::{element_of, ordering, pick, project};
+use crate::array::{element_of, map_items, ordering, pick, project};
 use crate::row::wrong_form;
 use crate::{Function, Registry, Typed, cast, scalar, unpack};
 
@@ -35,6 +35,26 @@ pub(crate) fn register(r: &mut Registry) {
     r.rewrite("mapValues(anymap) -> anyarray", |mut args| project(args.remove(0), 1));
     r.rewrite("mapContains mapContainsKey has(anymap, any) -> bool", |args| contains(args, 0));
     r.rewrite("mapContainsValue(anymap, any) -> bool", |args| contains(args, 1));
+    r.rewrite("mapContainsKeyLike(anymap, text) -> bool", |args| scalar("arrayExists", [keys_like(args)?]));
+    r.rewrite("mapExtractKeyLike(anymap, text) -> anymap", |args| {
+        let is_kept = keys_like(args.clone())?;
+        on_entries(args[0].clone(), |entries| scalar("arrayFilterBy", [entries, is_kept]))
+    });
+    r.rewrite("mapSort(anymap) -> anymap", |mut args| {
+        on_entries(args.remove(0), |entries| scalar("arraySortBy", [entries.clone(), project(entries, 0)?]))
+    });
+    r.rewrite("mapConcat(variadic anymap) -> anymap", |maps| {
+        let all = |field| {
+            scalar("arrayConcat", maps.iter().map(|map| project(map.clone(), field)).collect::<Result<Vec<_>>>()?)
+        };
+        from_arrays(vec![all(0)?, all(1)?])
+    });
+    r.rewrite("mapUpdate(anymap, anymap) -> anymap", |args| {
+        let [old, new] = unpack(args)?;
+        let is_kept =
+            map_items(project(old.clone(), 0)?, |key| Ok(scalar("mapContains", [new.clone(), key])?.negated()))?;
+        scalar("mapConcat", [on_entries(old, |entries| scalar("arrayFilterBy", [entries, is_kept]))?, new])
+    });
     r.rewrite("arrayElement(anymap, any) -> any", |args| lookup(args, true));
     r.rewrite("arrayElementOrNull(anymap, any) -> any", |args| lookup(args, false));
 }
@@ -88,6 +108,17 @@ pub(crate) fn column_of(records: &ArrayRef, index: usize) -> Result<ArrayRef> {
 fn from_arrays(arrays: Vec<Typed>) -> Result<Typed> {
     let ty = Type::map(element_of(&arrays[0].ty)?, element_of(&arrays[1].ty)?);
     Ok(scalar("arrayZip", arrays)?.relabel(ty))
+}
+
+/// Changes a map as the array of its entries.
+fn on_entries(map: Typed, change: impl FnOnce(Typed) -> Result<Typed>) -> Result<Typed> {
+    let (ty, entries) = (map.ty.clone(), Type::array(element_of(&map.ty)?));
+    Ok(change(map.relabel(entries))?.relabel(ty))
+}
+
+fn keys_like(args: Vec<Typed>) -> Result<Typed> {
+    let [map, pattern] = unpack(args)?;
+    map_items(project(map, 0)?, |key| scalar("like", [key, pattern]))
 }
 
 fn contains(args: Vec<Typed>, field: usize) -> Result<Typed> {

@@ -29,6 +29,10 @@ pub(crate) fn register(r: &mut Registry) {
         multi_if(vec![is_found, scalar("arrayElement", [to, position])?, otherwise])
     });
 
+    r.rewrite("transform(any, anyarray, any) -> any", |mut args| {
+        args.push(args[0].clone());
+        scalar("transform", args)
+    });
     r.rewrite("isNull(any) -> bool", |mut args| Ok(Typed::new(args.remove(0).or_text()?.expr.is_null(), Type::Bool)));
     r.rewrite("isNotNull(any) -> bool", |args| Ok(scalar("isNull", args)?.negated()));
     r.rewrite("toNullable toLowCardinality materialize identity(any) -> any", |mut args| args.remove(0).or_text());

@@ -2,11 +2,11 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-use drumlin_types::{ColumnReader, Result, Type, bail, error};
+use drumlin_types::{ColumnReader, Result, Type, bail, cast_is_stable, error, parse_value};
 
 use crate::arithmetic::{Wide, widen};
 use crate::array::map_items;
-use crate::conditional::coalesce;
+use crate::conditional::{coalesce, or_zero};
 use crate::resolve::{is_array, undefined};
 use crate::{Call, Function, Registry, Typed, operator, scalar, unpack};
 
@@ -32,11 +32,42 @@ pub(crate) fn register(r: &mut Registry) {
         r.rewrite(&format!("to{name}(any) -> {name}"), move |mut args| convert(args.remove(0), &to));
         let to = ty.clone();
         r.rewrite(&format!("to{name}OrNull(text) -> {name}"), move |mut args| Ok(parse_or_null(args.remove(0), &to)));
+        let to = ty.clone();
+        r.rewrite(&format!("to{name}OrDefault(text, any) -> {name}"), move |args| {
+            let [text, default] = unpack(args)?;
+            coalesce(vec![parse_or_null(text, &to), default.cast_to(&to)?])
+        });
         r.rewrite(&format!("to{name}OrZero to{name}OrDefault(text) -> {name}"), move |mut args| {
             parse_or_zero(args.remove(0), &ty)
         });
     }
-    for (bits, precision) in [(32, 9), (64, 18), (128, 38)] {
+    for name in ["Int128", "UInt128", "Int256", "UInt256"] {
+        r.rewrite(&format!("to{name}(any) -> numeric"), move |mut args| {
+            scalar("trunc", [args.remove(0).cast_to(&Type::NUMERIC)?])?.cast_to(&named_type(&Typed::text(name))?)
+        });
+    }
+    r.rewrite("accurateCast(any, text) -> any", |args| args[0].clone().cast_to(&named_type(&args[1])?));
+    r.rewrite("accurateCastOrNull(any, text) -> any", |args| {
+        Ok(parse_or_null(to_string(args[0].clone().or_text()?)?, &named_type(&args[1])?))
+    });
+    r.rewrite("accurateCastOrDefault(any, text) -> any", |args| or_zero(scalar("accurateCastOrNull", args)?));
+    r.rewrite("defaultValueOfTypeName(text) -> any", |args| Typed::zero_of(named_type(&args[0])?));
+    r.rewrite("toDecimalString(numeric, int4) -> text", |args| scalar("round", args)?.cast_to(&Type::Text));
+    r.rewrite("toDecimalString(float8, int4) -> text", |mut args| {
+        args[0] = args[0].clone().cast_to(&Type::NUMERIC)?;
+        scalar("toDecimalString", args)
+    });
+    for (suffix, element) in [
+        "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64", "Float32", "Float64", "String",
+        "Date", "DateTime",
+    ]
+    .map(|name| (name, Typed::text(name)))
+    {
+        r.rewrite(&format!("emptyArray{suffix}() -> anyarray"), move |_| {
+            Typed::zero_of(Type::array(named_type(&element)?))
+        });
+    }
+    for (bits, precision) in [(32, 9), (64, 18), (128, 38), (256, 76)] {
         let split = move |args: Vec<Typed>| {
             let [value, scale] = unpack(args)?;
             match scale.constant_integer().filter(|scale| (0..=precision).contains(scale)) {
@@ -77,18 +108,29 @@ pub(crate) fn register(r: &mut Registry) {
     .stable();
 }
 
-fn parse_or_null(text: Typed, ty: &Type) -> Typed {
+/// The type that an argument names, in ClickHouse's spelling.
+fn named_type(name: &Typed) -> Result<Type> {
+    let Some(name) = name.constant_text() else {
+        bail!(FEATURE_NOT_SUPPORTED, "the name of a type must be a constant")
+    };
+    Type::from_clickhouse(name)?.map_or_else(|| Type::parse(name), |found| Ok(found.ty))
+}
+
+pub(crate) fn parse_or_null(text: Typed, ty: &Type) -> Typed {
     let function = Function::new(&format!("to{}OrNull", ty.clickhouse_name()), |c| {
         let (texts, mut reader) = (c.column::<Option<&str>>(0)?, ColumnReader::new(c.result_type(), c.format()));
+        // A composite that fails halfway would spoil the column, so it is tried apart first.
+        let is_composite = c.result_type().arrow().is_nested();
         for row in 0..c.rows() {
             // PostgreSQL's readers would skip white space, where ClickHouse's refuse it.
-            if texts.get(row).is_none_or(|text| text.trim() != text || reader.push_text(text).is_err()) {
+            let fits = |text: &str| !is_composite || parse_value(text, c.result_type(), c.format()).is_ok();
+            if texts.get(row).is_none_or(|text| text.trim() != text || !fits(text) || reader.push_text(text).is_err()) {
                 reader.push_null();
             }
         }
         reader.finish()
     });
-    function.call([text], ty.clone())
+    if cast_is_stable(&Type::Text, ty) { function.stable() } else { function }.call([text], ty.clone())
 }
 
 fn parse_or_zero(text: Typed, ty: &Type) -> Result<Typed> {

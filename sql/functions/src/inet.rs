@@ -68,6 +68,17 @@ pub(crate) fn register(r: &mut Registry) {
         c.map1(|number: i64| Ipv4Addr::from_bits(number as u32).to_string())
     });
     r.rewrite("IPv4NumToString IPv6NumToString(inet) -> text", |args| crate::scalar("host", args));
+    r.function("IPv4NumToStringClassC(int8) -> text", |c| {
+        c.map1(|number: i64| itertools::join(&Ipv4Addr::from_bits(number as u32).octets()[..3], ".") + ".xxx")
+    });
+    for version in ["IPv4", "IPv6"] {
+        r.rewrite(&format!("{version}CIDRToRange(any, int4) -> anytuple"), |args| {
+            let ty = args[0].ty.clone();
+            let network = crate::scalar("set_masklen", args)?;
+            let bound = |name| crate::scalar("host", [crate::scalar(name, [network.clone()])?])?.cast_to(&ty);
+            crate::row(vec![bound("network")?, bound("broadcast")?])
+        });
+    }
     r.function("IPv4StringToNum(text) -> UInt32", |c| {
         c.map1(|text: &str| Ok(bits(Inet::parse(text, &Type::Ipv4)?) as i64))
     });

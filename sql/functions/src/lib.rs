@@ -48,6 +48,7 @@ pub use cast::{cast, key, unify};
 pub use compare::{in_list, is_distinct_from};
 pub use composite::{field, row};
 pub use context::{QueryContext, SessionHooks};
+pub use datetime::cast_to_interval;
 pub use registry::{Arguments, Kind, Overload, Registry, operator, scalar};
 pub use row::{Input, ListShape, Output};
 pub use signature::{Parameter, Pattern, Signature};

@@ -15,7 +15,7 @@ impl<'a, T> Prepared<'a, T> {
 
     #[inline]
     pub fn get(&mut self, text: &'a str) -> Result<&mut T> {
-        self.recent.take_if(|(known, _)| *known != text);
+        self.recent.take_if(|(known, _)| !std::ptr::eq(*known, text) && *known != text);
         match &mut self.recent {
             Some((_, value)) => Ok(value),
             empty => Ok(&mut empty.insert((text, (self.prepare)(text)?)).1),

@@ -62,6 +62,9 @@ pub(crate) fn register(r: &mut Registry) {
     r.rewrite("pg_sleep_for(interval) -> void", |mut args| {
         scalar("pg_sleep", [scalar("date_part", [Typed::text("epoch"), args.remove(0)])?])
     });
+    r.rewrite("pg_sleep_until(timestamptz) -> void", |mut args| {
+        scalar("pg_sleep_for", [crate::operator("-", [args.remove(0), scalar("clock_timestamp", [])?])?])
+    });
     r.function("sleepEachRow(float8) -> UInt8", |c| c.map1(|seconds: f64| sleep(c, seconds).map(|()| 0i16))).volatile();
     r.rewrite("throwIf(any, text = 'Value passed to throwIf is non-zero') -> UInt8", |mut args| {
         args[0] = Typed::new(args[0].clone().into_condition()?, Type::Bool);

@@ -52,6 +52,7 @@ pub fn cast_context(from: &Type, to: &Type) -> Option<CastContext> {
         (Bool, Integer | TinyInt | UInt16 | UInt32 | UInt64)
         | (Integer | TinyInt | UInt8 | UInt16 | UInt32 | UInt64, Bool) => Some(Explicit),
         (Char, Integer) | (Integer, Char) => Some(Explicit),
+        (SmallInt | Integer | BigInt, Bytea) | (Bytea, SmallInt | Integer | BigInt) => Some(Explicit),
         (_, Oid | Reg(_)) if from.is_integer() => Some(Implicit),
         (Oid, Reg(_)) | (Reg(_), Oid) => Some(Implicit),
         (Oid | Reg(_), Integer | BigInt) | (Reg(_), Reg(_)) => Some(Assignment),

@@ -101,6 +101,8 @@ pub enum IntervalStyle {
     #[default]
     Postgres,
     Iso8601,
+    PostgresVerbose,
+    SqlStandard,
 }
 
 impl IntervalStyle {
@@ -108,9 +110,8 @@ impl IntervalStyle {
         match setting.to_ascii_lowercase().as_str() {
             "postgres" => Ok(Self::Postgres),
             "iso_8601" => Ok(Self::Iso8601),
-            "postgres_verbose" | "sql_standard" => {
-                bail!(FEATURE_NOT_SUPPORTED, "IntervalStyle {setting} is not supported")
-            }
+            "postgres_verbose" => Ok(Self::PostgresVerbose),
+            "sql_standard" => Ok(Self::SqlStandard),
             _ => bail!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"IntervalStyle\": \"{setting}\""),
         }
     }
@@ -118,6 +119,6 @@ impl IntervalStyle {
 
 impl fmt::Display for IntervalStyle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["postgres", "iso_8601"][*self as usize])
+        f.write_str(["postgres", "iso_8601", "postgres_verbose", "sql_standard"][*self as usize])
     }
 }

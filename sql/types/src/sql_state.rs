@@ -41,6 +41,7 @@ impl SqlState {
     pub const INVALID_PARAMETER_VALUE: Self = Self("22023");
     pub const INVALID_ESCAPE_SEQUENCE: Self = Self("22025");
     pub const ARRAY_SUBSCRIPT_ERROR: Self = Self("2202E");
+    pub const DUPLICATE_JSON_OBJECT_KEY_VALUE: Self = Self("22030");
     pub const INVALID_SQL_JSON_SUBSCRIPT: Self = Self("22033");
     pub const NON_NUMERIC_SQL_JSON_ITEM: Self = Self("22036");
     pub const SINGLETON_SQL_JSON_ITEM_REQUIRED: Self = Self("22038");

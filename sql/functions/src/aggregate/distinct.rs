@@ -81,6 +81,12 @@ impl AggregateUDFImpl for Count {
     }
 }
 
+/// Numbers distinct values from 0, in the order of their first appearance.
+pub(super) fn value_numbering(data_type: &DataType) -> Result<Box<dyn GroupValues>> {
+    let schema = Schema::new(vec![Field::new("value", data_type.clone(), true)]);
+    Ok(new_group_values(Arc::new(schema), &GroupOrdering::None)?)
+}
+
 /// Numbers the values, and keeps each pair of a group and a number once.
 struct DistinctCount {
     data_type: DataType,
@@ -97,8 +103,7 @@ const NO_GROUP: u32 = u32::MAX;
 
 impl DistinctCount {
     fn new(data_type: &DataType) -> Result<Self> {
-        let schema = Arc::new(Schema::new(vec![Field::new("value", data_type.clone(), true)]));
-        let values = Mutex::new(new_group_values(schema, &GroupOrdering::None)?);
+        let values = Mutex::new(value_numbering(data_type)?);
         let (first_groups, later_pairs, counts) = Default::default();
         Ok(DistinctCount { data_type: data_type.clone(), values, first_groups, later_pairs, counts })
     }

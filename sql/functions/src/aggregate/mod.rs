@@ -7,7 +7,9 @@
 mod best;
 mod buffered;
 mod clickhouse;
+mod combinator;
 mod distinct;
+mod events;
 mod exact_sum;
 mod ordered_set;
 mod ordinals;
@@ -33,13 +35,15 @@ use crate::cast::{NULLS_LAST, joint_key, typed_key};
 use crate::conditional::{is_plain, or_zero};
 use crate::registry::Body;
 use crate::window::BoundWindow;
-use crate::{Arguments, Kind, Overload, Registry, Typed, composite};
+use crate::{Arguments, Kind, Lambda, Overload, Registry, Typed, composite};
 
 pub(crate) fn register(r: &mut Registry) {
     standard::register(r);
     statistics::register(r);
     ordered_set::register(r);
     clickhouse::register(r);
+    combinator::register(r);
+    events::register(r);
 }
 
 #[derive(Debug, Clone)]
@@ -69,12 +73,16 @@ pub struct AggregateCall {
     pub within_group: bool,
 }
 
-/// ClickHouse's combinators `If`, `Distinct` and `OrNull`.
+/// ClickHouse's combinators.
 #[derive(Default)]
 pub(crate) struct Suffixes {
     has_condition: bool,
     is_distinct: bool,
     is_null_if_empty: bool,
+    is_default_if_empty: bool,
+    is_of_arrays: bool,
+    is_by_key: bool,
+    is_by_position: bool,
 }
 
 /// What an overload builds its result from.
@@ -86,7 +94,16 @@ pub(crate) struct Aggregation<'a> {
     pub order_by: Vec<SortKey>,
     distinct: bool,
     filter: Option<Expr>,
-    window: Option<&'a BoundWindow>,
+    over: Over<'a>,
+}
+
+/// The rows that an aggregate runs over.
+#[derive(Clone, Copy)]
+pub(crate) enum Over<'a> {
+    Groups,
+    Frames(&'a BoundWindow),
+    /// The items of each row's arrays.
+    Items(&'a Lambda),
 }
 
 impl Aggregation<'_> {
@@ -113,16 +130,12 @@ impl Aggregation<'_> {
 
     /// Runs a state over `inputs`, for which the order of the rows does not matter.
     pub fn run(&self, state: State, inputs: Vec<Typed>) -> Result<Typed> {
-        if self.distinct {
-            self.ordered_by(Vec::new()).run_in_order(state, inputs)
-        } else {
-            Ok(self.emit(state, inputs))
-        }
+        if self.distinct { self.ordered_by(Vec::new()).run_in_order(state, inputs) } else { self.emit(state, inputs) }
     }
 
     pub fn run_in_order(&self, state: State, inputs: Vec<Typed>) -> Result<Typed> {
         if !self.distinct && self.order_by.is_empty() {
-            return Ok(self.emit(state, inputs));
+            return self.emit(state, inputs);
         }
         self.buffer(inputs, Finish::Replay(state))
     }
@@ -157,15 +170,16 @@ impl Aggregation<'_> {
         // PostgreSQL finds distinct values by sorting, and queries rely on the order that this leaves.
         let unsorted = distinct.iter().filter(|column| order.iter().all(|(sorted, _)| sorted != *column));
         order.extend(unsorted.map(|column| (*column, NULLS_LAST)).collect::<Vec<_>>());
-        Ok(self.emit(Buffering { inputs, order, distinct, finish }.into_state(), columns))
+        self.emit(Buffering { inputs, order, distinct, finish }.into_state(), columns)
     }
 
-    fn emit(&self, state: State, inputs: Vec<Typed>) -> Typed {
-        match self.window {
-            Some(window) => window.aggregate(state, inputs, self.filter.clone()),
-            None => {
+    fn emit(&self, state: State, inputs: Vec<Typed>) -> Result<Typed> {
+        match self.over {
+            Over::Frames(window) => Ok(window.aggregate(state, inputs, self.filter.clone())),
+            Over::Items(lambda) => combinator::over_items(lambda, state, inputs, self.filter.clone()),
+            Over::Groups => {
                 let ty = state.result.clone();
-                self.call(Arc::new(state.into_udaf(&inputs)), inputs, false, ty)
+                Ok(self.call(Arc::new(state.into_udaf(&inputs)), inputs, false, ty))
             }
         }
     }
@@ -183,7 +197,7 @@ impl Aggregation<'_> {
             [only] if !self.distinct => only.clone(),
             _ => joint_key(self.args.clone())?,
         };
-        if self.window.is_none() {
+        if matches!(self.over, Over::Groups) {
             let function = if self.distinct { distinct::count_udaf(&counted) } else { count_udaf() };
             return Ok(self.call(function, vec![counted], self.distinct, Type::BigInt));
         }
@@ -196,7 +210,8 @@ impl Aggregation<'_> {
 
     /// One of DataFusion's aggregates that ignores order and duplicates, unless this runs over a window.
     fn native(&self, function: Arc<AggregateUDF>) -> Option<Typed> {
-        self.window.is_none().then(|| self.call(function, vec![self.arg(0)], false, self.args[0].ty.clone()))
+        matches!(self.over, Over::Groups)
+            .then(|| self.call(function, vec![self.arg(0)], false, self.args[0].ty.clone()))
     }
 }
 
@@ -238,19 +253,18 @@ impl Registry {
         with("If", |it| &mut it.has_condition)
             .or_else(|| with("Distinct", |it| &mut it.is_distinct))
             .or_else(|| with("OrNull", |it| &mut it.is_null_if_empty))
+            .or_else(|| with("OrDefault", |it| &mut it.is_default_if_empty))
+            .or_else(|| with("Array", |it| &mut it.is_of_arrays))
+            .or_else(|| with("Map", |it| &mut it.is_by_key))
+            .or_else(|| with("ForEach", |it| &mut it.is_by_position))
     }
 
     /// Binds a call of an aggregate. The result is a scalar expression over one or more `Expr::AggregateFunction`s.
     pub fn aggregate(&self, name: &str, call: AggregateCall) -> Result<Typed> {
-        self.aggregate_over(name, call, None)
+        self.aggregate_over(name, call, Over::Groups)
     }
 
-    pub(crate) fn aggregate_over(
-        &self,
-        name: &str,
-        call: AggregateCall,
-        window: Option<&BoundWindow>,
-    ) -> Result<Typed> {
+    pub(crate) fn aggregate_over(&self, name: &str, call: AggregateCall, over: Over) -> Result<Typed> {
         let AggregateCall { mut args, parameters, distinct, mut filter, mut order_by, within_group } = call;
         let (name, suffixes) = self.split_suffixes(name).unwrap_or((name, Suffixes::default()));
         let distinct = distinct || suffixes.is_distinct;
@@ -294,13 +308,26 @@ impl Registry {
         } else {
             args = args.into_iter().map(guard).collect();
         }
+        if suffixes.is_of_arrays || suffixes.is_by_key || suffixes.is_by_position {
+            let rows = Aggregation { args, parameters: Vec::new(), order_by, distinct: false, filter, over };
+            return combinator::of_collections(
+                name,
+                &suffixes,
+                &rows,
+                AggregateCall { parameters, distinct, ..AggregateCall::default() },
+            );
+        }
         let resolved = self.resolve(name, &[kind], Arguments::from(args))?;
         let Body::Aggregate(build) = &resolved.overload.body else { bail!(INTERNAL_ERROR, "{name} is no aggregate") };
-        let aggregation = Aggregation { args: resolved.args, parameters, order_by, distinct, filter, window };
+        let aggregation = Aggregation { args: resolved.args, parameters, order_by, distinct, filter, over };
         let result = build(&aggregation)?;
         if suffixes.is_null_if_empty {
             return Ok(result.only_if(aggregation.count_rows()?.into_condition()?));
         }
-        if suffixes.has_condition { clickhouse::or_default(name, result) } else { Ok(result) }
+        if suffixes.has_condition || suffixes.is_default_if_empty {
+            clickhouse::or_default(name, result)
+        } else {
+            Ok(result)
+        }
     }
 }

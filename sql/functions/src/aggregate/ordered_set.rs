@@ -1,5 +1,6 @@
 //! Aggregates with `WITHIN GROUP`: percentiles, the mode, and the rank of a hypothetical row.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use drumlin_types::datetime::Interval;
 use drumlin_types::{Result, Type, bail};
 use itertools::Itertools;
 
+use super::distinct::value_numbering;
 use super::ordinals::ordinals;
 use super::{Aggregation, SortKey, and};
 use crate::array::{element_of, item_ordering, pick_lists};
@@ -28,7 +30,7 @@ pub(super) fn register(r: &mut Registry) {
     declare("percentile_disc(float8[], anyelement) -> anyarray", percentile_disc);
     declare("mode(anyelement) -> anyelement", |a| {
         let values = a.where_known(&a.args[0]).collect_one(a.arg(0))?;
-        scalar("arrayElement", [most_frequent(values, Typed::int8(1)), Typed::int4(1)])
+        scalar("arrayElementOrNull", [most_frequent(values, None, Typed::int8(1)), Typed::int4(1)])
     });
 
     declare("rank(variadic any) -> int8", |a| plus_one(before(a, false)?.count()?));
@@ -44,7 +46,7 @@ pub(super) fn register(r: &mut Registry) {
     });
 }
 
-fn checked_fraction(fraction: f64) -> Result<f64> {
+pub(super) fn checked_fraction(fraction: f64) -> Result<f64> {
     if !(0.0..=1.0).contains(&fraction) {
         bail!(NUMERIC_VALUE_OUT_OF_RANGE, "percentile value {fraction} is not between 0 and 1");
     }
@@ -145,22 +147,28 @@ pub(super) fn values_at(name: &str, rank: impl Fn(f64, f64) -> f64 + Send + Sync
     })
 }
 
-/// Up to `limit` of the sorted values, the most frequent first.
-pub(super) fn most_frequent(sorted: Typed, limit: Typed) -> Typed {
-    let ty = sorted.ty.clone();
+/// Up to `limit` of the values: the most frequent or heaviest first, and of equal ones the earliest.
+pub(super) fn most_frequent(values: Typed, weights: Option<Typed>, limit: Typed) -> Typed {
+    let ty = values.ty.clone();
     let function = Function::new("most_frequent", |c| {
-        let (values, limit, order) = (c.column::<Range<usize>>(0)?, c.column::<i64>(1)?, item_ordering(c, 0)?);
+        let (values, limit, weights) =
+            (c.column::<Range<usize>>(0)?, c.column::<i64>(1)?, c.optional_column::<Vec<i64>>(2)?);
+        let keys = [keys_of(c.items(0)?, &element_of(c.arg_type(0))?)?];
+        let mut numbers = Vec::new();
+        value_numbering(keys[0].data_type())?.intern(&keys, &mut numbers)?;
         pick_lists(c, &[c.items(0)?], |row, out| {
-            let runs = values.get(row).dedup_by_with_count(|a, b| order(*a, *b).is_eq());
-            let top = runs
-                .k_smallest_by_key(limit.get(row).clamp(0, values.get(row).len() as i64) as usize, |(count, first)| {
-                    (std::cmp::Reverse(*count), *first)
-                });
-            out.extend(top.map(|(_, first)| Some((0, first))));
+            let weights = weights.as_ref().map(|weights| weights.get(row));
+            let mut tallies = foldhash::HashMap::<usize, (Reverse<i64>, usize)>::default();
+            for (place, item) in values.get(row).enumerate() {
+                let (Reverse(tally), _) = tallies.entry(numbers[item]).or_insert((Reverse(0), item));
+                *tally = tally.saturating_add(weights.as_ref().map_or(1, |weights| weights[place]));
+            }
+            let count = limit.get(row).clamp(0, tallies.len() as i64) as usize;
+            out.extend(tallies.into_values().k_smallest(count).map(|(_, first)| Some((0, first))));
             Ok(())
         })
     });
-    function.call([sorted, limit], ty)
+    function.call([values, limit].into_iter().chain(weights).collect_vec(), ty)
 }
 
 fn plus_one(count: Typed) -> Result<Typed> {

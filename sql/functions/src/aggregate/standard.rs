@@ -35,7 +35,7 @@ pub(super) fn register(r: &mut Registry) {
         ("float8", "float8", "float8"),
         ("interval", "interval", "interval"),
     ] {
-        r.declare_aggregate(&format!("sum({ty}) -> {total}"), |a| sum(a, a.arg(0))).keep_decimals();
+        r.declare_aggregate(&format!("sum sumWithOverflow({ty}) -> {total}"), |a| sum(a, a.arg(0))).keep_decimals();
         r.declare_aggregate(&format!("avg({ty}) -> {mean}"), average).keep_decimals();
     }
     r.declare_aggregate("min(anyelement) -> anyelement", |a| extreme(a, "min"));
@@ -169,12 +169,16 @@ fn by_arrival(a: &Aggregation, name: &str, wins: fn(Ordering) -> bool) -> Result
     a.run_in_order(best(name, value.ty.clone(), wins), vec![value, key])
 }
 
+pub(super) fn bit_or<N: PrimInt + Value>(ty: Type) -> State {
+    reduce::<N, N>("bit_or", ty, N::zero(), |a, b| (a | b, false))
+}
+
 fn register_bits<N: PrimInt + Value>(r: &mut Registry, ty: &str) {
     r.declare_aggregate(&format!("bit_and groupBitAnd({ty}) -> {ty}"), |a| {
         a.run(reduce::<N, N>("bit_and", a.arg(0).ty, !N::zero(), |a, b| (a & b, false)), vec![a.arg(0)])
     });
     r.declare_aggregate(&format!("bit_or groupBitOr({ty}) -> {ty}"), |a| {
-        a.run(reduce::<N, N>("bit_or", a.arg(0).ty, N::zero(), |a, b| (a | b, false)), vec![a.arg(0)])
+        a.run(bit_or::<N>(a.arg(0).ty), vec![a.arg(0)])
     });
     r.declare_aggregate(&format!("bit_xor groupBitXor({ty}) -> {ty}"), |a| {
         a.run(reduce::<N, N>("bit_xor", a.arg(0).ty, N::zero(), |a, b| (a ^ b, false)), vec![a.arg(0)])

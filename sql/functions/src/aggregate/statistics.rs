@@ -22,9 +22,10 @@ pub(super) fn register(r: &mut Registry) {
         ("stddev_samp stddev", "stddevSamp", true, true, |m| (m.n > 1.0).then(|| (m.xx / (m.n - 1.0)).sqrt())),
     ];
     for (names, clickhouse_name, is_sample, is_root, formula) in spreads {
-        r.declare_aggregate(&format!("{names} {clickhouse_name}(float8) -> float8"), move |a| {
-            a.run(moments(clickhouse_name, formula), vec![a.arg(0), a.arg(0)])
-        });
+        r.declare_aggregate(
+            &format!("{names} {clickhouse_name} {clickhouse_name}Stable(float8) -> float8"),
+            move |a| a.run(moments(clickhouse_name, formula), vec![a.arg(0), a.arg(0)]),
+        );
         for ty in ["int2", "int4", "int8", "numeric"] {
             let build = move |a: &Aggregation| exact_spread(a, clickhouse_name, is_sample, is_root);
             r.declare_aggregate(&format!("{names}({ty}) -> numeric"), build).keep_decimals();
@@ -50,7 +51,33 @@ pub(super) fn register(r: &mut Registry) {
             a.run(moments(name, formula), vec![a.arg(1), a.arg(0)])
         });
     }
+    r.declare_aggregate("simpleLinearRegression(x float8, y float8) -> anytuple", move |a| {
+        let run = |name: &str| {
+            regressions
+                .iter()
+                .filter(|it| it.0 == name)
+                .map(|it| a.run(moments(name, it.1), a.args.clone()))
+                .collect::<Vec<_>>()
+        };
+        let line = crate::row(["regr_slope", "regr_intercept"].into_iter().flat_map(run).collect::<Result<_>>()?)?;
+        Ok(line.relabel(Type::record(["k", "b"].map(|name| (name.to_owned(), Type::Double)))))
+    });
+    for (name, order, lost) in [("skewPop", 3, 0.0), ("skewSamp", 3, 1.0), ("kurtPop", 4, 0.0), ("kurtSamp", 4, 1.0)] {
+        r.declare_aggregate(&format!("{name}(float8) -> float8"), move |a| {
+            let function =
+                Function::new(name, move |c| c.map1(|values: Vec<f64>| standard_moment(&values, order, lost)));
+            Ok(function.call([a.collect_one(a.arg(0))?], Type::Double))
+        });
+    }
     r.declare_aggregate("regr_count(y float8, x float8) -> int8", |a| a.count());
+}
+
+/// A central moment in units of the standard deviation, which has `lost` degrees of freedom fewer than there are values.
+fn standard_moment(values: &[f64], order: i32, lost: f64) -> f64 {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let deviations = |power: i32| values.iter().map(|value| (value - mean).powi(power)).sum::<f64>();
+    deviations(order) / count / (deviations(2) / (count - lost)).sqrt().powi(order)
 }
 
 /// The variance of exact numbers, as `(n * sum(x * x) - sum(x) ^ 2) / n ^ 2`, which loses nothing in numerics.

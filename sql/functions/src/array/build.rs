@@ -3,7 +3,8 @@
 use std::iter::repeat_n;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::compute::take;
 use drumlin_types::{Result, Type, bail, error};
 use itertools::Itertools;
 use rand::seq::SliceRandom;
@@ -11,7 +12,7 @@ use rand::seq::SliceRandom;
 use super::{element_of, flat_items, from, item_ordering, ordering, pick_lists, pick_lists_or_null};
 use crate::cast::unify_typed;
 use crate::resolve::is_array;
-use crate::row::check_list_items;
+use crate::row::{ListShape, check_list_items};
 use crate::{Call, Function, Registry, Typed, scalar, unpack};
 
 pub(super) const CONSTRUCTOR: &str = "array";
@@ -50,14 +51,29 @@ pub(super) fn register(r: &mut Registry) {
         }
         Ok(filled)
     });
+    r.rewrite("array_fill(anyelement, int4[], int4[]) -> anyarray", |mut args| {
+        if !super::spread(args.remove(2))?.iter().all(|bound| bound.constant_integer() == Some(1)) {
+            bail!(FEATURE_NOT_SUPPORTED, "arrays with a lower bound other than 1 are not supported");
+        }
+        scalar("array_fill", args)
+    });
     r.function("arrayWithConstant(int8, anyelement) -> anyarray", |c| {
         let counts = c.column::<Option<i64>>(0)?;
-        pick_lists_or_null(c, &[&c.args[1].array], &mut |row, out| {
-            let Some(count) = counts.get(row) else { return Ok(false) };
-            let count = check_list_items(usize::try_from(count).unwrap_or(usize::MAX))?;
-            out.extend(repeat_n(Some((0, c.args[1].index(row))), count));
-            Ok(true)
-        })
+        let (mut shape, mut rows, value) = (ListShape::new(c.rows()), Vec::new(), &c.args[1]);
+        // Each copy of an array holds all of its items.
+        let weight = (value.array.to_data().child_data().iter().map(|items| items.len()).sum::<usize>()
+            / value.array.len())
+        .max(1);
+        for row in 0..c.rows() {
+            let Some(count) = counts.get(row).map(|count| usize::try_from(count).unwrap_or(usize::MAX)) else {
+                shape.push_null();
+                continue;
+            };
+            shape.push(count)?;
+            check_list_items((rows.len() + count).saturating_mul(weight))?;
+            rows.extend(repeat_n(value.index(row) as u32, count));
+        }
+        shape.finish(take(&value.array, &UInt32Array::from(rows), None)?)
     })
     .called_on_null();
 

@@ -9,7 +9,7 @@ use drumlin_types::{Result, Type};
 
 use super::build::rearrange;
 use super::shape::series;
-use super::{Lambda, element_of, flat_items, item_ordering, map_items, ordering, pick};
+use super::{Lambda, element_of, equal_items, flat_items, item_ordering, map_items, ordering, pick};
 use crate::aggregate::sum_state;
 use crate::conditional::or_zero;
 use crate::resolve::undefined;
@@ -56,6 +56,34 @@ pub(super) fn register(r: &mut Registry) {
             let is_held = map_items(common.clone(), |item| scalar("has", [other, item]))?;
             scalar("arrayFilterBy", [common, is_held])
         })
+    });
+    r.rewrite("arrayUnion(variadic anyarray) -> anyarray", |args| {
+        scalar("arrayDistinct", [scalar("arrayConcat", args)?])
+    });
+    r.rewrite("arrayExcept(anyarray, anyarray) -> anyarray", |args| {
+        let [array, other] = unpack(args)?;
+        let is_kept = map_items(array.clone(), |item| Ok(scalar("has", [other, item])?.negated()))?;
+        scalar("arrayFilterBy", [array, is_kept])
+    });
+    r.rewrite("arrayResize(anyarray, int8) -> anyarray", |mut args| {
+        args.push(Typed::zero_of(element_of(&args[0].ty)?)?);
+        scalar("arrayResize", args)
+    });
+    r.rewrite("arrayResize(anyarray, int8, anyelement) -> anyarray", |args| {
+        let [array, size, filler] = unpack(args)?;
+        let longer = scalar("arrayConcat", [array, scalar("arrayWithConstant", [size.clone(), filler])?])?;
+        scalar("arraySlice", [longer, Typed::int8(1), size])
+    });
+    r.function("arrayEnumerateUniq(anyarray) -> int4[]", |c| number_equals(c, |_, repeat| repeat));
+    r.function("arrayEnumerateDense(anyarray) -> int4[]", |c| number_equals(c, |value, _| value));
+    r.function("arrayCumSum(float8[]) -> float8[]", |c| {
+        c.map1(|mut items: Vec<f64>| {
+            (1..items.len()).for_each(|at| items[at] += items[at - 1]);
+            items
+        })
+    });
+    r.rewrite("arrayCumSum(int4[]) -> int8[]", |mut args| {
+        scalar("arrayCumSum", [args.remove(0).cast_to(&Type::array(Type::BigInt))?])
     });
     r.rewrite("arrayPushFront(anyarray, anyelement) -> anyarray", |mut args| {
         args.reverse();
@@ -119,6 +147,20 @@ pub(super) fn register(r: &mut Registry) {
         let body = operator("-", lambda.parameters().to_vec())?;
         lambda.call("arrayMap", body)
     });
+}
+
+/// Numbers each item, given which distinct value it is and which repeat of that, both from 1.
+fn number_equals(c: &Call, number: fn(i32, i32) -> i32) -> Result<ArrayRef> {
+    let order = item_ordering(c, 0)?;
+    c.map1(|items: Range<usize>| {
+        let mut numbers = vec![0; items.len()];
+        let mut classes = equal_items(items.clone(), &order);
+        classes.sort_unstable_by_key(|class| class[0]);
+        for (class, value) in classes.into_iter().zip(1..) {
+            class.into_iter().zip(1..).for_each(|(item, repeat)| numbers[item - items.start] = number(value, repeat));
+        }
+        numbers
+    })
 }
 
 /// Sorts the first argument by the items of the second.

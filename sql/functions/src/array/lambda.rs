@@ -21,6 +21,7 @@ use crate::row::ListShape;
 use crate::{Call, Function, Typed, scalar};
 
 /// The `x -> body` of one of ClickHouse's array functions. The body is bound with [`Lambda::parameters`] in scope.
+#[derive(Clone)]
 pub struct Lambda {
     arrays: Vec<Typed>,
     parameters: Vec<Typed>,
@@ -53,7 +54,9 @@ impl Lambda {
         let test = |body: Typed| Ok::<_, drumlin_types::Error>(Typed::new(body.into_condition()?, Type::Bool));
         match name.to_ascii_lowercase().as_str() {
             "arraymap" => self.map(body),
-            "arraysum" | "arrayavg" | "arraymin" | "arraymax" | "arraycumsum" => scalar(name, [self.map(body)?]),
+            "arrayproduct" | "arraysum" | "arrayavg" | "arraymin" | "arraymax" | "arraycumsum" => {
+                scalar(name, [self.map(body)?])
+            }
             "arraysort" | "arrayreversesort" => scalar(&format!("{name}By"), [first, self.map(body)?]),
             "arrayexists" | "arrayall" | "arraycount" => scalar(name, [self.map(test(body)?)?]),
             "arrayfilter" => scalar("arrayFilterBy", [first, self.map(test(body)?)?]),
@@ -66,13 +69,23 @@ impl Lambda {
             }
             "arrayfirstindex" => scalar("indexOf", [self.map(test(body)?)?, Typed::boolean(true)]),
             "arrayfirst" => scalar("arrayElement", [self.call("arrayFilter", body)?, Typed::int4(1)]),
+            "arrayfirstornull" => scalar("arrayElementOrNull", [self.call("arrayFilter", body)?, Typed::int4(1)]),
+            "arraylastornull" => scalar("arrayElementOrNull", [self.call("arrayFilter", body)?, Typed::int4(-1)]),
+            "arraylastindex" => {
+                let places = scalar("array_positions", [self.map(test(body)?)?, Typed::boolean(true)])?;
+                scalar("arrayElement", [places, Typed::int4(-1)])
+            }
+            "mapapply" => {
+                let entries = self.map(body)?;
+                scalar("mapFromArrays", [project(entries.clone(), 0)?, project(entries, 1)?])
+            }
             "arraylast" => scalar("arrayElement", [self.call("arrayFilter", body)?, Typed::int4(-1)]),
             _ => bail!(FEATURE_NOT_SUPPORTED, "function {name} does not take a lambda"),
         }
     }
 
     /// The array of the body's values.
-    fn map(self, body: Typed) -> Result<Typed> {
+    pub(crate) fn map(self, body: Typed) -> Result<Typed> {
         let Lambda { arrays: mut args, parameters } = self;
         let (Typed { expr, ty }, array_count) = (body.or_text()?, args.len());
         let column = |index: usize| Expr::Column(Column::new_unqualified(format!("c{index}")));

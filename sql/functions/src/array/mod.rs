@@ -8,6 +8,7 @@ mod search;
 mod shape;
 mod subscript;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, DynComparator, ListArray, UInt64Array, make_comparator, new_null_array};
@@ -19,7 +20,7 @@ pub(crate) use self::build::rectangular;
 pub use self::lambda::Lambda;
 pub(crate) use self::lambda::map_items;
 pub use self::search::{Quantifier, quantified};
-pub(crate) use self::shape::flatten;
+pub(crate) use self::shape::{flatten, flatten_once};
 pub(crate) use self::subscript::signed_window;
 pub use self::subscript::{Subscript, subscript};
 use crate::cast::{NULLS_LAST, keys_of};
@@ -110,6 +111,13 @@ pub(crate) fn ordering(left: &ArrayRef, right: &ArrayRef, ty: &Type) -> Result<D
 /// Compares the items of an argument with each other.
 pub(crate) fn item_ordering(c: &Call, index: usize) -> Result<DynComparator> {
     ordering(c.items(index)?, c.items(index)?, &element_of(c.arg_type(index))?)
+}
+
+/// Sorts items into classes of equal ones. Within a class they keep their order.
+pub(crate) fn equal_items(items: Range<usize>, order: &DynComparator) -> Vec<Vec<usize>> {
+    let mut items: Vec<usize> = items.collect();
+    items.sort_by(|a, b| order(*a, *b));
+    items.chunk_by(|a, b| order(*a, *b).is_eq()).map(<[usize]>::to_vec).collect()
 }
 
 /// The items of the lists that are not NULL, and no others, with the number that each row has.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef};
 use datafusion::logical_expr::Expr;
 use drumlin_types::{CastContext, Result, Type, bail};
+use itertools::Itertools;
 
 use super::shape::lower_bound;
-use super::{constant_items, element_of, flatten, map_items, ordering};
+use super::{constant_items, element_of, flatten, item_ordering, map_items, ordering};
 use crate::resolve::is_array;
 use crate::{Call, Function, Registry, Typed, cast, in_list, operator, scalar};
 
@@ -30,6 +31,23 @@ pub(super) fn register(r: &mut Registry) {
         })
     })
     .called_on_null();
+    r.function("width_bucket(anyelement, anyarray) -> int4", |c| {
+        let (lists, items, value) = (c.column::<Range<usize>>(1)?, c.items(1)?, &c.args[0]);
+        let order = ordering(items, &value.array, c.arg_type(0))?;
+        c.map_rows(|row| -> Result<i32> {
+            if lists.get(row).any(|item| items.is_null(item)) {
+                bail!(NULL_VALUE_NOT_ALLOWED, "thresholds array must not contain NULLs");
+            }
+            Ok(lists.get(row).take_while(|item| order(*item, value.index(row)).is_le()).count() as i32)
+        })
+    });
+    r.function("hasSubstr(anyarray, anyarray) -> bool", |c| {
+        let order = ordering(c.items(0)?, c.items(1)?, &element_of(c.arg_type(0))?)?;
+        c.map2(|held: Range<usize>, sought: Range<usize>| {
+            let is_at = |start: usize| sought.clone().zip(start..).all(|(item, at)| order(at, item).is_eq());
+            (held.start..(held.end + 1).saturating_sub(sought.len())).any(is_at)
+        })
+    });
     r.function("array_positions(anyarray, anyelement) -> int4[]", |c| {
         positions(c, |_, found| found.collect::<Vec<_>>())
     })
@@ -59,10 +77,17 @@ fn positions<R: crate::Output>(
 fn overlap(name: &str, needs_all: bool, finds_null: bool, args: Vec<Typed>) -> Result<Typed> {
     let function = Function::new(name, move |c| {
         let (wanted, order) = (c.items(1)?, ordering(c.items(0)?, c.items(1)?, &element_of(c.arg_type(0))?)?);
-        c.map2(|held: Range<usize>, mut sought: Range<usize>| {
-            let is_held =
-                |item| (finds_null || wanted.is_valid(item)) && held.clone().any(|it| order(it, item).is_eq());
-            if needs_all { sought.all(is_held) } else { sought.any(is_held) }
+        let own_order = item_ordering(c, 0)?;
+        c.map2(|held: Range<usize>, sought: Range<usize>| {
+            // Sorting pays only where both arrays are long.
+            let sorted = (held.len().min(sought.len()) > UNROLLED_ITEMS_MAX)
+                .then(|| held.clone().sorted_by(|a, b| own_order(*a, *b)).collect_vec());
+            let holds = |item| match &sorted {
+                Some(sorted) => sorted.binary_search_by(|it| order(*it, item)).is_ok(),
+                None => held.clone().any(|it| order(it, item).is_eq()),
+            };
+            let mut found = sought.map(|item| (finds_null || wanted.is_valid(item)) && holds(item));
+            found.contains(&!needs_all) != needs_all
         })
     });
     Ok(function.call(args.into_iter().map(flatten).collect::<Result<Vec<_>>>()?, Type::Bool))

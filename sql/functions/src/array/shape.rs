@@ -99,7 +99,7 @@ pub(crate) fn flatten(mut array: Typed) -> Result<Typed> {
     Ok(array)
 }
 
-fn flatten_once(array: Typed) -> Result<Typed> {
+pub(crate) fn flatten_once(array: Typed) -> Result<Typed> {
     let function = Function::new("flatten", |c| {
         let lists = c.column::<Vec<Range<usize>>>(0)?;
         pick_lists(c, &[c.items(0)?.as_list::<i32>().values()], |row, out| {

@@ -34,7 +34,7 @@ pub(super) fn register(r: &mut Registry) {
     r.function("+(timetz, interval) -> timetz", |c| {
         c.map2(|packed: i64, interval: Interval| {
             let time = TimeTz::unpack(packed);
-            TimeTz { micros: add_to_time(time.micros, interval), ..time }.pack()
+            add_to_time(time.micros, interval).map(|micros| TimeTz { micros, ..time }.pack())
         })
     });
     r.rewrite("+(date, interval) -> timestamp", |args| {
@@ -121,8 +121,11 @@ fn add_micros(timestamp: i64, micros: i64) -> Result<i64> {
     if is_finite(timestamp) { checked_timestamp(timestamp.checked_add(micros)) } else { Ok(timestamp) }
 }
 
-fn add_to_time(time: i64, interval: Interval) -> i64 {
-    (time + interval.micros % DAY).rem_euclid(DAY)
+fn add_to_time(time: i64, interval: Interval) -> Result<i64> {
+    if !interval.is_finite() {
+        bail!(DATETIME_FIELD_OVERFLOW, "cannot add infinite interval to time");
+    }
+    Ok((time + interval.micros % DAY).rem_euclid(DAY))
 }
 
 /// The sum keeps a declared zone, on whose calendar days and months are added.
@@ -147,21 +150,23 @@ pub(super) fn add_interval(moment: Typed, interval: Typed) -> Typed {
     function.call([moment, interval], ty)
 }
 
-fn require_finite(later: i64, earlier: i64) -> Result<()> {
-    if !is_finite(later) || !is_finite(earlier) {
-        bail!(DATETIME_FIELD_OVERFLOW, "cannot subtract infinite timestamps");
-    }
-    Ok(())
+/// The difference, if either time is infinite.
+fn infinite_difference(later: i64, earlier: i64) -> Option<Result<Interval>> {
+    (!is_finite(later) || !is_finite(earlier)).then(|| Interval::infinity(later.cmp(&earlier) as i64))
 }
 
 fn difference(later: i64, earlier: i64) -> Result<Interval> {
-    require_finite(later, earlier)?;
+    if let Some(infinite) = infinite_difference(later, earlier) {
+        return infinite;
+    }
     Interval::new(0, 0, i128::from(later) - i128::from(earlier))?.justify_hours()
 }
 
 /// Subtracts field by field, and borrows days from the month of the earlier time.
 fn age(later: i64, earlier: i64) -> Result<Interval> {
-    require_finite(later, earlier)?;
+    if let Some(infinite) = infinite_difference(later, earlier) {
+        return infinite;
+    }
     if later < earlier {
         return age(earlier, later)?.neg();
     }

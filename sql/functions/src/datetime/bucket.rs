@@ -188,6 +188,7 @@ pub(super) fn truncate(unit: Typed, time: Typed) -> Result<Typed> {
 
 fn truncate_interval(unit: &str, interval: Interval) -> Result<Interval> {
     Ok(match Bucket::of_unit(unit, &Type::Interval)? {
+        bucket if !interval.is_finite() && bucket != Bucket::WEEK => interval,
         Bucket::Months { step, .. } => {
             Interval { months: interval.months - interval.months % step as i32, days: 0, micros: 0 }
         }
@@ -198,6 +199,9 @@ fn truncate_interval(unit: &str, interval: Interval) -> Result<Interval> {
 }
 
 fn bins(stride: Interval, origin: i64) -> Result<Bucket> {
+    if !stride.is_finite() {
+        bail!(DATETIME_FIELD_OVERFLOW, "timestamps cannot be binned into infinite intervals");
+    }
     if stride.months != 0 {
         bail!(FEATURE_NOT_SUPPORTED, "timestamps cannot be binned into intervals containing months or years");
     }

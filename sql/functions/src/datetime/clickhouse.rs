@@ -1,17 +1,17 @@
 //! ClickHouse's date and time functions. Each takes an optional zone as its last argument.
 
-use arrow::array::ArrayRef;
 use drumlin_types::datetime::{
     Civil, DAY, HOUR, Interval, MINUTE, SECOND, checked_date, checked_timestamp, date_of, is_finite, iso_week,
     iso_week_start, tick, weekday,
 };
-use drumlin_types::{ColumnReader, Result, Type, Zone, bail, error};
+use drumlin_types::{Result, Type, Zone, bail, error};
 
 use super::arithmetic::add_interval;
 use super::bucket::{Bucket, truncate};
 use super::extract::Field;
 use super::{constant_interval, zone_of, zoned, zoned_monotonic};
-use crate::{Call, Function, Output, Registry, Typed, operator, scalar, unpack};
+use crate::conversion::parse_or_null;
+use crate::{Function, Output, Registry, Typed, operator, scalar, unpack};
 
 const UNITS: [&str; 10] =
     ["Microsecond", "Millisecond", "Second", "Minute", "Hour", "Day", "Week", "Month", "Quarter", "Year"];
@@ -38,7 +38,7 @@ pub(super) fn register(r: &mut Registry) {
 }
 
 /// The zone that an optional argument names.
-fn named_zone(argument: &Typed) -> Result<Option<Zone>> {
+pub(super) fn named_zone(argument: &Typed) -> Result<Option<Zone>> {
     if argument.constant().is_none() {
         bail!(FEATURE_NOT_SUPPORTED, "the time zone of this function must be a constant");
     }
@@ -60,7 +60,7 @@ pub(super) fn moment(value: Typed, zone: &Typed) -> Result<Typed> {
 }
 
 /// Declares a function of a time and an optional zone.
-fn declare(
+pub(super) fn declare(
     r: &mut Registry,
     names: &'static str,
     result: &str,
@@ -73,7 +73,7 @@ fn declare(
 }
 
 /// A kernel that computes from each local time.
-fn on_local<R: Output>(name: &str, compute: impl Fn(i64) -> R + Send + Sync + 'static) -> Function {
+pub(super) fn on_local<R: Output>(name: &str, compute: impl Fn(i64) -> R + Send + Sync + 'static) -> Function {
     Function::new(name, move |c| {
         let mut clock = zone_of(c, 0).clock();
         c.map1(|time: i64| compute(clock.to_local(time)))
@@ -96,25 +96,22 @@ fn register_conversions(r: &mut Registry) {
             _ => Ok(to_date("toDate", moment(value, &zone)?, |local| local)),
         }
     });
-    r.rewrite("toDateTime parseDateTimeBestEffort(any, zone text = null) -> timestamptz", |args| {
+    r.rewrite("toDateTime(any, zone text = null) -> timestamptz", |args| {
         let [value, zone] = unpack(args)?;
         let zone = named_zone(&zone)?.or(value.ty.zone());
         value.cast_to(&Type::DateTime { precision: None, zone })
     });
-    r.rewrite(
-        "toDateTime64 parseDateTime64BestEffort(any, digits int4 = 3, zone text = null) -> timestamptz",
-        |args| {
-            let [value, digits, zone] = unpack(args)?;
-            let ty = precise_type(&digits, named_zone(&zone)?.or(value.ty.zone()))?;
-            value.cast_to(&ty)
-        },
-    );
+    r.rewrite("toDateTime64(any, digits int4 = 3, zone text = null) -> timestamptz", |args| {
+        let [value, digits, zone] = unpack(args)?;
+        let ty = precise_type(&digits, named_zone(&zone)?.or(value.ty.zone()))?;
+        value.cast_to(&ty)
+    });
     r.rewrite("toTimeZone(any, text) -> timestamptz", |args| {
         unpack(args).and_then(|[value, zone]| moment(value, &zone))
     });
     for suffix in ["OrNull", "OrZero"] {
         let parse = move |text: Typed, ty: Type| {
-            let parsed = Function::new("parse_or_null", parse_or_null).stable().call([text.clone()], ty.clone());
+            let parsed = parse_or_null(text.clone(), &ty);
             if suffix == "OrNull" {
                 return Ok(parsed);
             }
@@ -123,18 +120,17 @@ fn register_conversions(r: &mut Registry) {
         r.rewrite(&format!("toDate{suffix} toDate32{suffix}(text) -> date"), move |mut args| {
             parse(args.remove(0), Type::Date)
         });
+        r.rewrite(&format!("toDateTime{suffix} (text, zone text = null) -> timestamptz"), move |args| {
+            let [text, zone] = unpack(args)?;
+            parse(text, Type::DateTime { precision: None, zone: named_zone(&zone)? })
+        });
         r.rewrite(
-            &format!("toDateTime{suffix} parseDateTimeBestEffort{suffix}(text, zone text = null) -> timestamptz"),
+            &format!("toDateTime64{suffix}(text, digits int4 = 3, zone text = null) -> timestamptz"),
             move |args| {
-                let [text, zone] = unpack(args)?;
-                parse(text, Type::DateTime { precision: None, zone: named_zone(&zone)? })
+                let [text, digits, zone] = unpack(args)?;
+                parse(text, precise_type(&digits, named_zone(&zone)?)?)
             },
         );
-        let names = format!("toDateTime64{suffix} parseDateTime64BestEffort{suffix}");
-        r.rewrite(&format!("{names}(text, digits int4 = 3, zone text = null) -> timestamptz"), move |args| {
-            let [text, digits, zone] = unpack(args)?;
-            parse(text, precise_type(&digits, named_zone(&zone)?)?)
-        });
     }
     register_unix_times(r);
 }
@@ -175,7 +171,7 @@ fn register_unix_times(r: &mut Registry) {
     }
 }
 
-fn precise_type(digits: &Typed, zone: Option<Zone>) -> Result<Type> {
+pub(super) fn precise_type(digits: &Typed, zone: Option<Zone>) -> Result<Type> {
     match constant_integer(digits, "precision")? {
         digits @ 0..=9 => Ok(Type::DateTime { precision: Some(digits as u8), zone }),
         _ => bail!(INVALID_PARAMETER_VALUE, "the precision must be between 0 and 9"),
@@ -192,16 +188,6 @@ fn date_from_number(number: Typed, zone: Option<Zone>) -> Result<Typed> {
         })
     });
     Ok(if zone.is_some() { function } else { function.stable() }.call([number.cast_to(&Type::BigInt)?], Type::Date))
-}
-
-fn parse_or_null(c: &Call) -> Result<ArrayRef> {
-    let (texts, mut reader) = (c.column::<Option<&str>>(0)?, ColumnReader::new(c.result_type(), c.format()));
-    for row in 0..c.rows() {
-        if texts.get(row).is_none_or(|text| reader.push_text(text).is_err()) {
-            reader.push_null();
-        }
-    }
-    reader.finish()
 }
 
 /// Spans of whole days give dates, except for days themselves. Those below an hour are counted in UTC.
@@ -222,6 +208,7 @@ fn start_of(name: &str, bucket: Bucket, time: Typed) -> Typed {
 
 fn register_starts(r: &mut Registry) {
     let starts = [
+        ("toStartOfMicrosecond", Bucket::every(1)),
         ("toStartOfMillisecond", Bucket::every(1000)),
         ("toStartOfSecond", Bucket::every(SECOND)),
         ("toStartOfMinute", Bucket::every(MINUTE)),
@@ -259,12 +246,22 @@ fn register_starts(r: &mut Registry) {
             }))
         });
     }
-    r.rewrite("toStartOfInterval(any, interval, zone text = null) -> any", |args| {
+    r.rewrite("toStartOfInterval(any, interval, timestamptz) -> timestamptz", |mut args| {
+        args.swap(0, 1);
+        scalar("date_bin", args)
+    });
+    r.rewrite("toStartOfInterval tumbleStart(any, interval, zone text = null) -> any", |args| {
         let [value, length, zone] = unpack(args)?;
         let length = constant_interval(&length)
             .ok_or_else(|| error!(FEATURE_NOT_SUPPORTED, "the interval must be a constant"))?;
         let name = format!("toStartOfInterval_{}_{}_{}", length.months, length.days, length.micros);
-        Ok(start_of(&name, interval_bucket(length)?, moment(value, &zone)?))
+        let (bucket, is_date, time) = (interval_bucket(length)?, value.ty == Type::Date, moment(value, &zone)?);
+        Ok(match time.ty {
+            Type::DateTime { zone, .. } if length.micros == 0 && !is_date => {
+                bucket.call(&name, time, Type::DateTime { precision: None, zone })
+            }
+            _ => start_of(&name, bucket, time),
+        })
     });
     r.rewrite("dateTrunc(text, any, zone text = null) -> any", |args| {
         let [unit, value, zone] = unpack(args)?;
@@ -341,14 +338,26 @@ fn register_parts(r: &mut Registry) {
         });
         Ok(zoned(function, &time.ty).call([time], Type::UInt8))
     });
-    r.rewrite("toWeek week(any, mode int4 = 0, zone text = null) -> int2", |args| {
-        let [value, mode, zone] = unpack(args)?;
-        let (mode, time) = (constant_integer(&mode, "mode")?, moment(value, &zone)?);
-        if !(0..8).contains(&mode) {
-            bail!(FEATURE_NOT_SUPPORTED, "week mode {mode} is not supported");
-        }
-        let function = on_local(&format!("toWeek_{mode}"), move |local| week_number(date_of(local), mode) as i16);
-        Ok(zoned(function, &time.ty).call([time], Type::UInt8))
+    for (names, with_year) in [("toWeek week", false), ("toYearWeek yearweek", true)] {
+        r.rewrite(&format!("{names}(any, mode int4 = 0, zone text = null) -> int4"), move |args| {
+            let [value, mode, zone] = unpack(args)?;
+            let (mode, time) = (constant_integer(&mode, "mode")?, moment(value, &zone)?);
+            if !(0..8).contains(&mode) {
+                bail!(FEATURE_NOT_SUPPORTED, "week mode {mode} is not supported");
+            }
+            let function = on_local(&format!("toWeek_{mode}_{with_year}"), move |local| {
+                let (year, week) = week_number(date_of(local), if with_year { mode | 2 } else { mode });
+                week + if with_year { year * 100 } else { 0 }
+            });
+            Ok(zoned(function, &time.ty).call([time], Type::Integer))
+        });
+    }
+    declare(r, "timeZoneOffset", "int4", |name, time| {
+        let function = Function::new(name, |c| {
+            let mut clock = zone_of(c, 0).clock();
+            c.map1(|time: i64| (clock.offset_at(time) / SECOND) as i32)
+        });
+        Ok(zoned(function, &time.ty).call([time], Type::Integer))
     });
     declare(r, "timeZoneOf", "text", |_, time| {
         time.ty.zone().map_or_else(|| scalar("timezone", []), |zone| Ok(Typed::text(zone)))
@@ -357,18 +366,18 @@ fn register_parts(r: &mut Registry) {
 
 /// MySQL's week modes. The lowest bit begins weeks on Monday, and the next gives the days before week 1 to a neighbouring
 /// year instead of week 0. The third swaps the rule for week 1: the first with four days, or the first whole one.
-fn week_number(days: i32, mode: i64) -> i64 {
+fn week_number(days: i32, mode: i64) -> (i32, i32) {
     let days_outside = if (mode & 1 == 1) != (mode & 4 == 4) { 3 } else { 0 };
     let first_week = |year: i32| {
         let latest = Civil::new_year(year).days() + 6 - days_outside;
         latest - weekday(latest - (mode & 1))
     };
     let (year, days) = (Civil::from_days(days).year, i64::from(days));
-    let start = match mode & 2 {
-        0 => None,
-        _ => [year + 1, year, year - 1].into_iter().map(first_week).find(|start| *start <= days),
+    let year = match mode & 2 {
+        0 => year,
+        _ => [year + 1, year].into_iter().find(|year| first_week(*year) <= days).unwrap_or(year - 1),
     };
-    (days - start.unwrap_or_else(|| first_week(year))).div_euclid(7) + 1
+    (year, (days - first_week(year)).div_euclid(7) as i32 + 1)
 }
 
 /// The year, and then two digits for each further field.
@@ -393,32 +402,35 @@ fn register_arithmetic(r: &mut Registry) {
         unpack(args).and_then(|[seconds, time]| scalar("addSeconds", [time, seconds]))
     });
     r.rewrite("-(DateTime, int8) -> timestamptz", |args| scalar("subtractSeconds", args));
-    for (names, sign) in [("dateAdd", 1), ("dateSub", -1)] {
+    for (names, symbol) in [
+        ("addDate dateAdd timestampAdd timestamp_add", "+"),
+        ("subDate dateSub date_sub timestampSub timestamp_sub", "-"),
+    ] {
+        r.rewrite(&format!("{names}(any, interval) -> any"), move |args| operator(symbol, args));
+    }
+    for (names, sign) in
+        [("dateAdd date_add timestampAdd timestamp_add", 1), ("dateSub date_sub timestampSub timestamp_sub", -1)]
+    {
         r.rewrite(&format!("{names}(text, any, any) -> any"), move |args| {
             let [unit, count, value] = unpack(args)?;
             add_units(value, constant_unit(&unit)?, count, sign)
         });
     }
-    r.rewrite("dateDiff date_diff timestampDiff timestamp_diff(text, any, any, zone text = null) -> int8", |args| {
-        let [unit, start, end, zone] = unpack(args)?;
-        let unit = constant_unit(&unit)?;
-        let bucket = Bucket::of_unit(unit, &Type::TIMESTAMP)?;
-        let number = |value: Typed| -> Result<Typed> {
-            let time = moment(value, &zone)?;
-            let function = Function::new(&format!("count_{unit}"), move |c| {
-                let mut clock = zone_of(c, 0).clock();
-                // Within a day, time that has passed counts, and not what the clock shows.
-                let period = if bucket.is_within_day() { HOUR } else { i64::MAX };
-                c.map1(|time: i64| bucket.number(time.saturating_add(clock.offset_at(time) % period)))
-            });
-            Ok(zoned(function, &time.ty).call([time], Type::BigInt))
-        };
-        operator("-", [number(end)?, number(start)?])
-    });
 }
 
-fn constant_unit(unit: &Typed) -> Result<&str> {
-    unit.constant_text().ok_or_else(|| error!(FEATURE_NOT_SUPPORTED, "the unit must be a constant"))
+pub(super) fn constant_unit(unit: &Typed) -> Result<&str> {
+    let unit = unit.constant_text().ok_or_else(|| error!(FEATURE_NOT_SUPPORTED, "the unit must be a constant"))?;
+    Ok(match unit.to_ascii_lowercase().as_str() {
+        "ss" => "second",
+        "mi" | "n" => "minute",
+        "hh" => "hour",
+        "dd" => "day",
+        "wk" | "ww" => "week",
+        "mm" | "m" => "month",
+        "qq" | "q" => "quarter",
+        "yy" | "yyyy" => "year",
+        _ => unit,
+    })
 }
 
 fn one_of(unit: &str) -> Result<Interval> {

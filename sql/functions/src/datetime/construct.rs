@@ -16,7 +16,7 @@ pub(super) fn register(r: &mut Registry) {
     register_makers(r);
     register_zones(r);
     r.function("isfinite(date) -> bool", |c| c.map1(is_finite_date));
-    r.function("isfinite(interval) -> bool", |c| c.map1(|_: Interval| true));
+    r.function("isfinite(interval) -> bool", |c| c.map1(Interval::is_finite));
     for ty in ["timestamp", "timestamptz"] {
         r.function(&format!("isfinite({ty}) -> bool"), |c| c.map1(is_finite));
     }
@@ -25,6 +25,12 @@ pub(super) fn register(r: &mut Registry) {
         series(c, c.format().zone)
     })
     .stable();
+    r.function("generate_series(timestamptz, timestamptz, interval, text) -> setof timestamptz", |c| {
+        let zone = c
+            .constant(3)?
+            .ok_or_else(|| error!(FEATURE_NOT_SUPPORTED, "the time zone of a series must be a constant"))?;
+        series(c, Zone::parse(zone)?)
+    });
     r.rewrite("date(any) -> date", |mut args| args.remove(0).cast_to(&Type::Date));
     r.rewrite("overlaps(any, any, any, any) -> bool", overlaps);
 }
@@ -32,8 +38,12 @@ pub(super) fn register(r: &mut Registry) {
 fn series(c: &Call, zone: Zone) -> Result<ArrayRef> {
     let mut clock = zone.clock();
     c.map3(|mut next: i64, stop: i64, step: Interval| -> Result<Vec<i64>> {
-        if step.span() == 0 {
-            bail!(INVALID_PARAMETER_VALUE, "step size cannot equal zero");
+        if step.span() == 0 || !step.is_finite() {
+            bail!(
+                INVALID_PARAMETER_VALUE,
+                "step size cannot {}",
+                if step.is_finite() { "equal zero" } else { "be infinite" }
+            );
         }
         // An estimate, so that an endless series fails before it fills the memory.
         let estimate = (i128::from(stop) - i128::from(next)) / step.span();
@@ -178,6 +188,7 @@ fn register_zones(r: &mut Registry) {
     });
     r.rewrite("timezone(timestamptz) -> timestamp", |mut args| args.remove(0).cast_to(&Type::TIMESTAMP));
     r.rewrite("timezone(timestamp) -> timestamptz", |mut args| args.remove(0).cast_to(&Type::TIMESTAMPTZ));
+    r.rewrite("timezone(timetz) -> timetz", |mut args| scalar("timezone", [scalar("timezone", [])?, args.remove(0)]));
     r.function("timezone() -> text", |c| c.map_rows(|_| c.format().zone.to_string())).stable();
 }
 

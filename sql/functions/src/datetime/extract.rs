@@ -98,6 +98,10 @@ impl Field {
         matches!(self, Year | Decade | Century | Millennium | IsoYear | Julian | Epoch)
     }
 
+    fn is_unbounded_for(self, ty: &Type) -> bool {
+        self.is_unbounded() || (*ty == Type::Interval && matches!(self, Field::Hour | Field::Day))
+    }
+
     /// The digits after the point.
     fn scale(self) -> i8 {
         match self {
@@ -191,6 +195,10 @@ impl<'a> Source<'a> {
     #[inline]
     fn get(&mut self, field: Field, row: usize) -> Result<Option<Numeric>> {
         let (local, offset) = match self {
+            Source::Intervals(values) if !values.get(row).is_finite() => {
+                let infinity = if values.get(row).micros < 0 { Numeric::NEGATIVE_INFINITY } else { Numeric::INFINITY };
+                return Ok(field.is_unbounded_for(&Type::Interval).then_some(infinity));
+            }
             Source::Intervals(values) => {
                 return Ok(Some(Numeric::from_decimal(field.of_interval(values.get(row)), field.scale())));
             }
@@ -270,7 +278,7 @@ fn extract(args: Vec<Typed>) -> Result<Typed> {
         });
     }
     let field = unit.constant_text().map(|unit| Field::of_type(unit, &value.ty)).transpose()?;
-    let (function, ty) = match field.filter(|field| !field.is_unbounded()).map(Field::scale) {
+    let (function, ty) = match field.filter(|field| !field.is_unbounded_for(&value.ty)).map(Field::scale) {
         Some(scale) => {
             let function = Function::new("extract", move |c| fields(c, |value| value.to_decimal(scale)));
             (function, Type::decimal(FIELD_DIGITS_MAX, scale.into()))

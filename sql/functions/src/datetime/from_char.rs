@@ -16,13 +16,16 @@ pub(super) fn register(r: &mut Registry) {
     });
     r.function("to_timestamp(text, text) -> timestamptz", |c| {
         let mut templates = templates();
-        c.map2(|text: &str, format: &str| -> Result<i64> {
-            let fields = Fields::read(text, templates.get(format)?)?;
-            let local = checked_timestamp(midnight(fields.date(text)?)?.checked_add(fields.time(text)?))?;
-            Ok(fields.zone().unwrap_or(c.format().zone).to_instant(local))
-        })
+        c.map2(|text: &str, format: &str| read_timestamp(text, templates.get(format)?, c.format().zone))
     })
     .stable();
+}
+
+/// `zone` is that of a text that names none.
+pub(super) fn read_timestamp(text: &str, template: &[Item], zone: Zone) -> Result<i64> {
+    let fields = Fields::read(text, template)?;
+    let local = checked_timestamp(midnight(fields.date(text)?)?.checked_add(fields.time(text)?))?;
+    Ok(fields.zone().unwrap_or(zone).to_instant(local))
 }
 
 /// The values found so far, each under one key for all of its spellings.

@@ -7,16 +7,18 @@ mod arithmetic;
 mod bucket;
 mod clickhouse;
 mod construct;
+mod counts;
 mod extract;
 mod from_char;
 mod strftime;
+mod strptime;
 mod template;
 mod to_char;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::ScalarValue;
-use drumlin_types::datetime::{Interval, ZoneClock};
+use drumlin_types::datetime::{Interval, ZoneClock, parse_interval_literal, round_time};
 use drumlin_types::{Result, Type, Zone};
 
 pub(crate) use self::extract::floor_of_epoch;
@@ -28,9 +30,11 @@ pub(crate) fn register(r: &mut Registry) {
     bucket::register(r);
     clickhouse::register(r);
     construct::register(r);
+    counts::register(r);
     extract::register(r);
     from_char::register(r);
     strftime::register(r);
+    strptime::register(r);
     to_char::register(r);
 }
 
@@ -107,4 +111,26 @@ impl Output for Interval {
     fn finish(builder: Self::Builder, data_type: &DataType) -> Result<ArrayRef> {
         IntervalMonthDayNano::finish(builder, data_type)
     }
+}
+
+/// A cast to `interval first_field [TO last_field]`, with so many digits of a second.
+pub fn cast_to_interval(value: Typed, fields: [Option<&str>; 2], digits: Option<u8>) -> Result<Typed> {
+    let [first, last] = fields.map(|field| field.map(str::to_owned));
+    let name = format!(
+        "to_interval_{}_{}_{}",
+        first.as_deref().unwrap_or(""),
+        last.as_deref().unwrap_or(""),
+        digits.unwrap_or(6)
+    );
+    let round = move |interval: Interval| match interval.is_finite() {
+        true => Interval { micros: round_time(interval.micros, digits), ..interval },
+        false => interval,
+    };
+    let is_text = value.ty.is_string() || value.constant_text().is_some();
+    let function = Function::new(&name, move |c| match (c.arg_type(0), last.as_deref().or(first.as_deref())) {
+        (Type::Interval, None) => c.map1(round),
+        (Type::Interval, Some(field)) => c.map1(|interval: Interval| interval.cut_after(field).map(round)),
+        _ => c.map1(|text: &str| parse_interval_literal(text, first.as_deref(), last.as_deref()).map(round)),
+    });
+    Ok(function.call([value.cast_to(if is_text { &Type::Text } else { &Type::Interval })?], Type::Interval))
 }

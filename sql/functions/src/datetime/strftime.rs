@@ -5,14 +5,26 @@ use std::fmt::Write;
 use drumlin_types::datetime::{Civil, DAY, DAY_NAMES, HOUR, MINUTE, MONTH_NAMES, SECOND, date_of, iso_week, weekday};
 use drumlin_types::{Result, Type, bail};
 
-use super::clickhouse::moment;
+use super::clickhouse::{constant_unit, moment};
 use super::{zone_of, zoned};
-use crate::{Function, Registry, Typed, unpack};
+use crate::{Function, Registry, Typed, scalar, unpack};
 
 pub(super) fn register(r: &mut Registry) {
-    r.rewrite("formatDateTime(any, text, zone text = null) -> text", |args| {
+    r.rewrite("formatDateTime date_format(any, text, zone text = null) -> text", |args| {
         let [value, pattern, zone] = unpack(args)?;
         format_call(value, pattern, &zone)
+    });
+    r.rewrite("dateName(text, any, zone text = null) -> text", |args| {
+        let [part, value, zone] = unpack(args)?;
+        let name = match constant_unit(&part)?.to_ascii_lowercase().as_str() {
+            "month" => return format_call(value, Typed::text("%M"), &zone),
+            "weekday" => return format_call(value, Typed::text("%W"), &zone),
+            "week" => "toISOWeek".to_owned(),
+            "day" => "toDayOfMonth".to_owned(),
+            part @ ("year" | "quarter" | "dayofyear" | "hour" | "minute" | "second") => format!("to{part}"),
+            other => bail!(INVALID_PARAMETER_VALUE, "unit \"{other}\" not recognized"),
+        };
+        scalar(&name, [value, zone])?.cast_to(&Type::Text)
     });
     r.rewrite("monthName(any) -> text", |mut args| format_call(args.remove(0), Typed::text("%M"), &Typed::null()));
 }

@@ -19,7 +19,10 @@ pub(super) fn register(r: &mut Registry) {
     r.function("to_char(timestamptz, text) -> text", |c| timestamps(c, Some(c.format().zone))).stable();
     r.function("to_char(interval, text) -> text", |c| {
         let mut templates = templates();
-        c.map2(|interval: Interval, text: &str| render(templates.get(text)?, &Subject::Interval(interval)))
+        c.map2(|interval: Interval, text: &str| match interval.is_finite() {
+            true => render(templates.get(text)?, &Subject::Interval(interval)),
+            false => Ok(None),
+        })
     });
 }
 

@@ -16,8 +16,13 @@ type Path<'a> = Vec<Option<&'a str>>;
 
 pub(super) fn register(r: &mut Registry) {
     for ty in ["json", "jsonb"] {
-        r.function(&format!("->({ty}, text) -> {ty}"), |c| c.map2(|json: Json, key: &str| json.get(key)));
-        r.function(&format!("->>({ty}, text) -> text"), |c| c.map2(|json: Json, key: &str| json.get(key)?.to_text()));
+        let is_unique = ty == "jsonb";
+        r.function(&format!("->({ty}, text) -> {ty}"), move |c| {
+            c.map2(|json: Json, key: &str| member(json, key, is_unique))
+        });
+        r.function(&format!("->>({ty}, text) -> text"), move |c| {
+            c.map2(|json: Json, key: &str| member(json, key, is_unique)?.to_text())
+        });
         r.function(&format!("->({ty}, int4) -> {ty}"), |c| c.map2(|json: Json, index: i32| element(c, json, index)));
         r.function(&format!("->>({ty}, int4) -> text"), |c| {
             c.map2(|json: Json, index: i32| element(c, json, index)?.to_text())
@@ -67,6 +72,10 @@ pub(super) fn register(r: &mut Registry) {
     });
     r.function("@> jsonb_contains(jsonb, jsonb) -> bool", |c| c.map2(contains));
     r.function("<@ jsonb_contained(jsonb, jsonb) -> bool", |c| c.map2(|part: Json, whole: Json| contains(whole, part)));
+}
+
+fn member<'a>(json: Json<'a>, key: &str, is_unique: bool) -> Option<Json<'a>> {
+    if is_unique { json.first(key) } else { json.get(key) }
 }
 
 /// A `jsonb` scalar counts as an array of itself.
@@ -137,7 +146,7 @@ impl Output for Member<'_> {
 
 fn has_key(json: Json, key: &str) -> bool {
     let is_key = |json: Json| json.as_string().is_some_and(|text| text == key);
-    json.get(key).is_some() || json.elements().any(is_key) || is_key(json)
+    json.first(key).is_some() || json.elements().any(is_key) || is_key(json)
 }
 
 /// At the top only, an array also contains each of its scalars.
@@ -151,7 +160,7 @@ fn contains_alike(whole: Json, part: Json) -> bool {
     match part.kind() {
         kind if kind != whole.kind() => false,
         JsonKind::Object => {
-            part.members().all(|(key, part)| whole.get(&key).is_some_and(|whole| contains_alike(whole, part)))
+            part.members().all(|(key, part)| whole.first(&key).is_some_and(|whole| contains_alike(whole, part)))
         }
         JsonKind::Array => part.elements().all(|part| whole.elements().any(|whole| contains_alike(whole, part))),
         JsonKind::Number => whole.as_number() == part.as_number(),

@@ -5,9 +5,11 @@ use std::ops::Range;
 use arrow::array::ArrayRef;
 use drumlin_types::json::{Json, JsonKind, write_string};
 use drumlin_types::{ColumnWriter, Result, Type, bail, cast_is_stable};
+use itertools::Itertools;
 use recursive::recursive;
 
-use crate::{Call, Function, Registry, Typed};
+use crate::array::{flatten, map_items};
+use crate::{Call, Function, Registry, Typed, scalar, unpack};
 
 type Kernel = fn(&Call) -> Result<ArrayRef>;
 
@@ -28,26 +30,84 @@ pub(super) fn register(r: &mut Registry) {
                 bind("json_build_object", build_object, false),
             );
         }
-        for parameters in ["text[]", "text[], text[]"] {
-            r.rewrite(
-                &format!("{prefix}_object({parameters}) -> {prefix}"),
-                bind("json_object", object_of_texts, true),
+        let object = bind("json_object", object_of_texts, true);
+        r.rewrite(&format!("{prefix}_object(text[], text[]) -> {prefix}"), object.clone());
+        r.rewrite(&format!("{prefix}_object(anyarray) -> {prefix}"), move |mut args| {
+            object(vec![flatten(args.remove(0))?.cast_to(&Type::array(Type::Text))?])
+        });
+        for (suffix, skips_nulls) in [("", false), ("_strict", true)] {
+            let finish = bind("json_agg", aggregate_array, true);
+            declare_aggregate(r, &format!("{prefix}_agg{suffix}(any) -> {prefix}"), skips_nulls, finish);
+            let finish = bind("json_object_agg", aggregate_object, true);
+            declare_aggregate(r, &format!("{prefix}_object_agg{suffix}(any, any) -> {prefix}"), skips_nulls, finish);
+            let ty = ty.clone();
+            declare_aggregate(
+                r,
+                &format!("{prefix}_object_agg_unique{suffix}(any, any) -> {prefix}"),
+                skips_nulls,
+                move |args| {
+                    let object = call("json_object_agg", aggregate_object, true, args)?;
+                    Function::new("unique_keys", |c| c.map1(with_unique_keys)).call([object], Type::Json).cast_to(&ty)
+                },
             );
         }
-        r.collecting(&format!("{prefix}_agg(any) -> {prefix}"), bind("json_agg", aggregate_array, true));
-        r.collecting(
-            &format!("{prefix}_object_agg(any, any) -> {prefix}"),
-            bind("json_object_agg", aggregate_object, true),
-        );
     }
     r.rewrite("row_to_json(anytuple) -> json", |args| call("to_json", to_json, true, args));
     r.rewrite("array_to_json(anyarray) -> json", |args| call("to_json", to_json, true, args));
+    for (name, pattern) in [("row_to_json", "anytuple"), ("array_to_json", "anyarray")] {
+        r.rewrite(&format!("{name}({pattern}, bool) -> json"), |args| {
+            let [value, is_pretty] = unpack(args)?;
+            let function = Function::new("item_per_line", |c| c.map2(item_per_line));
+            Ok(function.call([call("to_json", to_json, true, vec![value])?, is_pretty], Type::Json))
+        });
+    }
+    r.rewrite("json_scalar(any) -> json", |args| call("to_json", to_json, true, args));
+    r.rewrite("json_serialize(json) -> text", |mut args| args.remove(0).cast_to(&Type::Text));
     r.function("jsonb_pretty(jsonb) -> text", |c| {
         c.write1(|json: Json, out| {
             write_indented(json, 0, out);
             Ok(())
         })
     });
+}
+
+/// With `skips_nulls`, rows whose last argument is NULL leave no item, though they still make the result not NULL.
+fn declare_aggregate(
+    r: &mut Registry,
+    signature: &str,
+    skips_nulls: bool,
+    finish: impl Fn(Vec<Typed>) -> Result<Typed> + Send + Sync + 'static,
+) {
+    r.collecting(signature, move |lists| {
+        let Some(values) = lists.last().filter(|_| skips_nulls) else { return finish(lists) };
+        let is_known = map_items(values.clone(), |value| scalar("isNotNull", [value]))?;
+        finish(
+            lists
+                .iter()
+                .map(|list| scalar("arrayFilterBy", [list.clone(), is_known.clone()]))
+                .collect::<Result<_>>()?,
+        )
+    });
+}
+
+fn with_unique_keys(object: Json) -> Result<Json> {
+    match object.members().map(|(key, _)| key).duplicates().next() {
+        Some(key) => bail!(DUPLICATE_JSON_OBJECT_KEY_VALUE, "duplicate JSON object key value: \"{key}\""),
+        None => Ok(object),
+    }
+}
+
+fn item_per_line(json: Json, is_pretty: bool) -> String {
+    let (text, items) = (json.text(), json.members().map(|(_, value)| value).chain(json.elements()));
+    let (mut out, mut copied) = (String::new(), 0);
+    for item in items.filter(|_| is_pretty) {
+        let end = item.text().as_bytes().as_ptr_range().end.addr() - text.as_ptr().addr();
+        if text[end..].starts_with(',') {
+            out.extend([&text[copied..=end], "\n "]);
+            copied = end + 1;
+        }
+    }
+    out + &text[copied..]
 }
 
 fn call(name: &str, kernel: Kernel, is_strict: bool, args: Vec<Typed>) -> Result<Typed> {

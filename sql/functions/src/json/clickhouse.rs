@@ -7,6 +7,7 @@ use drumlin_types::json::{Json, JsonKind};
 use drumlin_types::{ColumnReader, ColumnWriter, Result, Type, bail, error, zero_value};
 
 use super::edit::Layout;
+use crate::array::element_of;
 use crate::call::Column;
 use crate::{Call, Function, Output, Registry, Typed, scalar};
 
@@ -15,21 +16,17 @@ type Kernel = fn(&Call) -> Result<ArrayRef>;
 pub(super) fn register(r: &mut Registry) {
     let functions: [(&str, Type, Kernel); 12] = [
         ("isValidJSON", Type::Bool, |c| extract(c, |found| found.is_some())),
-        ("JSONHas simpleJSONHas visitParamHas", Type::Bool, |c| extract(c, |found| found.is_some())),
+        ("JSONHas", Type::Bool, |c| extract(c, |found| found.is_some())),
         ("JSONLength", Type::UInt64, |c| {
             extract(c, |found| found.map_or(0, |json| (json.members().count() + json.elements().count()) as u64))
         }),
         ("JSONType", Type::Text, |c| extract(c, type_name)),
-        ("JSONExtractString simpleJSONExtractString visitParamExtractString", Type::Text, |c| extract(c, string)),
-        ("JSONExtractInt simpleJSONExtractInt visitParamExtractInt", Type::BigInt, |c| extract(c, integer::<i64>)),
-        ("JSONExtractUInt simpleJSONExtractUInt visitParamExtractUInt", Type::UInt64, |c| extract(c, integer::<u64>)),
-        ("JSONExtractFloat simpleJSONExtractFloat visitParamExtractFloat", Type::Double, |c| extract(c, float)),
-        ("JSONExtractBool simpleJSONExtractBool visitParamExtractBool", Type::Bool, |c| {
-            extract(c, |found| float(found) != 0.0)
-        }),
-        ("JSONExtractRaw simpleJSONExtractRaw visitParamExtractRaw", Type::Text, |c| {
-            extract(c, |found| found.map(compact).unwrap_or_default())
-        }),
+        ("JSONExtractString", Type::Text, |c| extract(c, string)),
+        ("JSONExtractInt", Type::BigInt, |c| extract(c, integer::<i64>)),
+        ("JSONExtractUInt", Type::UInt64, |c| extract(c, integer::<u64>)),
+        ("JSONExtractFloat", Type::Double, |c| extract(c, float)),
+        ("JSONExtractBool", Type::Bool, |c| extract(c, |found| float(found) != 0.0)),
+        ("JSONExtractRaw", Type::Text, |c| extract(c, |found| found.map(compact).unwrap_or_default())),
         ("JSONExtractKeys", Type::array(Type::Text), |c| {
             extract(c, |found| found.into_iter().flat_map(Json::members).map(|(key, _)| key).collect::<Vec<_>>())
         }),
@@ -44,11 +41,55 @@ pub(super) fn register(r: &mut Registry) {
             move |args| Ok(function.call(document_and_steps(args)?, ty.clone())),
         );
     }
+    for (kind, result) in [
+        ("Has", "bool"),
+        ("ExtractString", "text"),
+        ("ExtractRaw", "text"),
+        ("ExtractInt", "int8"),
+        ("ExtractUInt", "UInt64"),
+        ("ExtractFloat", "float8"),
+        ("ExtractBool", "bool"),
+    ] {
+        r.rewrite(&format!("simpleJSON{kind} visitParam{kind}(text, text) -> {result}"), move |args| {
+            let value = Function::new("after_key", |c| c.map2(after_key)).call(args, Type::Text);
+            scalar(&format!("JSON{kind}"), [value])
+        });
+    }
     r.rewrite("JSONExtract(any, variadic any) -> any", extract_typed);
+    r.rewrite("JSONExtractKeysAndValues(any, variadic any) -> anyarray", |mut args| {
+        let ty = args.pop().and_then(|name| name.constant_text().map(|name| format!("Map(String, {name})")));
+        args.push(Typed::text(ty.unwrap_or_default()));
+        let entries = extract_typed(args)?;
+        let ty = Type::array(element_of(&entries.ty)?);
+        Ok(entries.relabel(ty))
+    });
+    r.rewrite("JSONExtractKeysAndValuesRaw(variadic any) -> anyarray", |args| {
+        let values = Function::new("JSONExtractValuesRaw", |c| {
+            extract(c, |found| {
+                found.into_iter().flat_map(Json::members).map(|(_, value)| compact(value)).collect::<Vec<_>>()
+            })
+        });
+        let values = values.call(document_and_steps(args.clone())?, Type::array(Type::Text));
+        scalar("arrayZip", [scalar("JSONExtractKeys", args)?, values])
+    });
+    r.function("JSONArrayLength(text) -> int8", |c| {
+        c.map1(|text: &str| {
+            Json::parse(text).ok().filter(|it| it.kind() == JsonKind::Array).map(|it| it.elements().count() as i64)
+        })
+    });
     r.rewrite("toJSONString(any) -> text", |args| {
         let function = Function::new("toJSONString", |c| c.map1(compact));
         Ok(function.call([scalar("to_json", args)?], Type::Text))
     });
+}
+
+/// What follows the first `"key":` anywhere in the text, which need not be JSON as a whole.
+fn after_key<'a>(text: &'a str, key: &str) -> &'a str {
+    let quoted = text.match_indices(key).filter(|(at, _)| text[..*at].ends_with('"'));
+    quoted
+        .filter_map(|(at, _)| text[at + key.len()..].strip_prefix("\":"))
+        .next()
+        .map_or("", |rest| Json::leading(rest).text())
 }
 
 fn document_and_steps(args: Vec<Typed>) -> Result<Vec<Typed>> {
@@ -78,7 +119,7 @@ fn finder<'a>(c: &Call<'a>) -> Result<impl Fn(usize) -> Option<Json<'a>>> {
         let document =
             if is_checked { Json::trusted(documents.get(row)) } else { Json::parse(documents.get(row)).ok()? };
         steps.iter().try_fold(document, |json, step| match step {
-            Step::Key(keys) => json.members().find(|(key, _)| key == keys.get(row)).map(|(_, value)| value),
+            Step::Key(keys) => json.first(keys.get(row)),
             Step::Index(indexes) => {
                 let mut parts = json.members().map(|(_, value)| value).chain(json.elements());
                 let index = indexes.get(row);

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use arrow::array::ArrayRef;
 use drumlin_types::json::{Json, JsonKind, write_list, write_object, write_string};
-use drumlin_types::{Result, bail, error};
+use drumlin_types::{Result, Type, bail, error};
 use recursive::recursive;
 
-use crate::{Call, Registry};
+use crate::{Call, Function, Registry, Typed, scalar, unpack};
 
 type Path<'a> = Vec<Option<&'a str>>;
 
@@ -42,6 +42,10 @@ pub(super) fn register(r: &mut Registry) {
             edit_rows(c, |row, value| Edit::Insert { value, is_after: is_after.get(row) })
         },
     );
+    r.rewrite(
+        "jsonb_set_lax(jsonb_in jsonb, path text[], replacement jsonb, create_if_missing bool = true, null_value_treatment text = use_json_null) -> jsonb",
+        set_lax,
+    );
     for (ty, separators) in [("json", [",", ":"]), ("jsonb", [", ", ": "])] {
         r.function(&format!("{ty}_strip_nulls(target {ty}, strip_in_arrays bool = false) -> {ty}"), move |c| {
             c.write2(|json: Json, in_arrays: bool, out| {
@@ -50,6 +54,25 @@ pub(super) fn register(r: &mut Registry) {
             })
         });
     }
+}
+
+fn set_lax(args: Vec<Typed>) -> Result<Typed> {
+    let [target, path, value, creates, treatment] = unpack(args)?;
+    let set = |value: Typed| scalar("jsonb_set", [target.clone(), path.clone(), value, creates.clone()]);
+    let if_null = match treatment.constant_text() {
+        Some("use_json_null") => set(Typed::unknown("null"))?,
+        Some("delete_key") => scalar("jsonb_delete_path", [target.clone(), path.clone()])?,
+        Some("return_target") => target.clone(),
+        Some("raise_exception") => {
+            let fail = Function::new("refuse_null", |_| bail!(NULL_VALUE_NOT_ALLOWED, "JSON value must not be null"));
+            fail.call([target.clone()], Type::Jsonb)
+        }
+        _ => bail!(
+            INVALID_PARAMETER_VALUE,
+            "null_value_treatment must be \"delete_key\", \"return_target\", \"use_json_null\", or \"raise_exception\""
+        ),
+    };
+    scalar("if", [scalar("isNull", [value.clone()])?, if_null, set(value)?])
 }
 
 fn edit_rows<'a>(c: &Call<'a>, change: impl Fn(usize, Json<'a>) -> Edit<'a>) -> Result<ArrayRef> {

@@ -2,17 +2,19 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::ops::RangeInclusive;
 
 use arrow::array::ArrayRef;
 use drumlin_types::json::{Json, JsonKind, JsonPath, PathExpr, PathStep, write_list, write_string};
 use drumlin_types::numeric::Numeric;
-use drumlin_types::{Result, bail, error, parse_bool};
+use drumlin_types::{Result, Type, bail, error, parse_bool};
+use itertools::Itertools;
 use recursive::recursive;
 use regex::RegexBuilder;
 
 use super::edit::copy;
 use crate::prepared::Prepared;
-use crate::{Call, Output, Registry};
+use crate::{Call, Function, Output, Registry, unpack};
 
 const PREDICATES: [&str; 10] = ["||", "&&", "==", "!=", "<>", "<=", ">=", "<", ">", "starts with"];
 
@@ -20,24 +22,25 @@ const PREDICATES: [&str; 10] = ["||", "&&", "==", "!=", "<>", "<=", ">=", "<", "
 type Item<'a> = Cow<'a, str>;
 
 pub(super) fn register(r: &mut Registry) {
+    register_standard(r);
     const PARAMETERS: &str = "target jsonb, path jsonpath, vars jsonb = {}, silent bool = false";
-    r.function(&format!("jsonb_path_query({PARAMETERS}) -> setof jsonb"), |c| {
+    r.function(&format!("jsonb_path_query jsonb_path_query_tz({PARAMETERS}) -> setof jsonb"), |c| {
         query(c, |items| Ok(items.unwrap_or_default()))
     });
-    r.function(&format!("jsonb_path_query_first({PARAMETERS}) -> jsonb"), |c| {
+    r.function(&format!("jsonb_path_query_first jsonb_path_query_first_tz({PARAMETERS}) -> jsonb"), |c| {
         query(c, |items| Ok(items.into_iter().flatten().next()))
     });
-    r.function(&format!("jsonb_path_query_array({PARAMETERS}) -> jsonb"), |c| {
+    r.function(&format!("jsonb_path_query_array jsonb_path_query_array_tz({PARAMETERS}) -> jsonb"), |c| {
         query(c, |items| {
             let mut array = String::new();
             write_list(['[', ']'], items.iter().flatten(), &mut array, |item, out| copy(Json::trusted(item), out))
                 .map(|()| array)
         })
     });
-    for signature in [&format!("jsonb_path_exists({PARAMETERS})"), "@?(jsonb, jsonpath)"] {
+    for signature in [&format!("jsonb_path_exists jsonb_path_exists_tz({PARAMETERS})"), "@?(jsonb, jsonpath)"] {
         r.function(&format!("{signature} -> bool"), |c| query(c, |items| Ok(items.map(|items| !items.is_empty()))));
     }
-    for signature in [&format!("jsonb_path_match({PARAMETERS})"), "@@(jsonb, jsonpath)"] {
+    for signature in [&format!("jsonb_path_match jsonb_path_match_tz({PARAMETERS})"), "@@(jsonb, jsonpath)"] {
         r.function(&format!("{signature} -> bool"), |c| {
             query(c, |items| match items.as_deref() {
                 Some([only]) if matches!(only.as_str(), "true" | "false" | "null") => Ok(only.parse::<bool>().ok()),
@@ -46,6 +49,31 @@ pub(super) fn register(r: &mut Registry) {
                 }
                 _ => Ok(None),
             })
+        });
+    }
+}
+
+/// The functions of the SQL standard. They read text as well, and take a failure for a missing value.
+fn register_standard(r: &mut Registry) {
+    fn only_item(items: Option<Vec<String>>) -> Option<String> {
+        items?.into_iter().exactly_one().ok()
+    }
+    type Kernel = fn(&Call) -> Result<ArrayRef>;
+    let functions: [(&str, Type, Kernel); 3] = [
+        ("json_exists", Type::Bool, |c| query(c, |items| Ok(items.is_some_and(|items| !items.is_empty())))),
+        ("json_query", Type::Jsonb, |c| query(c, |items| Ok(only_item(items)))),
+        ("json_value", Type::Text, |c| {
+            let scalar = |item: String| {
+                Some(Json::trusted(&item)).filter(|it| !it.is_container())?.to_text().map(Cow::into_owned)
+            };
+            query(c, |items| Ok(only_item(items).and_then(scalar)))
+        }),
+    ];
+    for (name, ty, kernel) in functions {
+        r.rewrite(&format!("{name}(any, any) -> {ty}"), move |args| {
+            let [document, path] = unpack(args)?;
+            Ok(Function::new(name, kernel)
+                .call([document.cast_to(&Type::Jsonb)?, path.cast_to(&Type::JsonPath)?], ty.clone()))
         });
     }
 }
@@ -92,9 +120,24 @@ fn number_item(number: impl ToString) -> Item<'static> {
 }
 
 #[recursive]
-fn descend<'a>(json: Json<'a>, found: &mut Vec<Item<'a>>) {
-    found.push(json.text().into());
-    json.members().map(|(_, value)| value).chain(json.elements()).for_each(|part| descend(part, found));
+fn descend<'a>(json: Json<'a>, depth: u32, levels: &RangeInclusive<u32>, found: &mut Vec<Item<'a>>) {
+    // The level `last` is that of the leaves.
+    if levels.contains(&depth) || (*levels.start() == u32::MAX && depth > 0 && !json.is_container()) {
+        found.push(json.text().into());
+    }
+    let parts = json.members().map(|(_, value)| value).chain(json.elements());
+    parts.take_while(|_| depth < *levels.end()).for_each(|part| descend(part, depth + 1, levels, found));
+}
+
+/// An object's members, each as an object of its own.
+fn key_values(json: Json) -> Result<Vec<Item<'static>>> {
+    if json.kind() != JsonKind::Object {
+        bail!(SQL_JSON_OBJECT_NOT_FOUND, "jsonpath item method .keyvalue() can only be applied to an object");
+    }
+    let pair = |(key, value): (Cow<str>, Json)| {
+        format!(r#"{{"id": 0, "key": {}, "value": {}}}"#, string_item(&key), value.text())
+    };
+    Ok(json.members().map(|member| pair(member).into()).collect())
 }
 
 impl<'a> Scope<'a> {
@@ -115,7 +158,7 @@ impl<'a> Scope<'a> {
                 .into(),
             PathExpr::Step(source, step) => {
                 // What `.**` finds is of every shape, so a step that does not fit it is no error.
-                let is_lenient = !self.is_strict || matches!(**source, PathExpr::Step(_, PathStep::Descendants));
+                let is_lenient = !self.is_strict || matches!(**source, PathExpr::Step(_, PathStep::Descendants(_)));
                 let mut found = Vec::new();
                 for item in self.evaluate(source)? {
                     match item {
@@ -176,7 +219,7 @@ impl<'a> Scope<'a> {
     fn step(self, json: Json<'a>, step: &'a PathStep, is_lenient: bool) -> Result<Vec<Item<'a>>> {
         let takes_arrays = matches!(
             step,
-            PathStep::Descendants | PathStep::AnyElement | PathStep::Elements(_) | PathStep::Method("type" | "size")
+            PathStep::Descendants(_) | PathStep::AnyElement | PathStep::Elements(_) | PathStep::Method("type" | "size")
         );
         let targets = if json.kind() == JsonKind::Array && !self.is_strict && !takes_arrays {
             json.elements().collect()
@@ -207,7 +250,7 @@ impl<'a> Scope<'a> {
                 }
                 PathStep::AnyMember => found.extend(json.members().map(|(_, value)| value.text().into())),
                 PathStep::AnyElement => found.extend(elements().map(|element| element.text().into())),
-                PathStep::Descendants => descend(json, &mut found),
+                PathStep::Descendants(levels) => descend(json, 0, levels, &mut found),
                 PathStep::Elements(ranges) => {
                     let last = elements().count() as i64 - 1;
                     let index = |expr: &'a PathExpr| {
@@ -237,6 +280,7 @@ impl<'a> Scope<'a> {
                     found.extend(is_kept.then(|| json.text().into()));
                 }
                 PathStep::Method("size") => found.push(number_item(elements().count())),
+                PathStep::Method("keyvalue") => found.extend(key_values(json)?),
                 PathStep::Method(name) => found.push(method(name, json)?),
             }
         }
@@ -320,7 +364,16 @@ fn method(name: &str, json: Json) -> Result<Item<'static>> {
         "double" if json.kind() == JsonKind::String => {
             parsed().map(|number| number_item(Numeric::from_f64(number.to_f64())))
         }
-        "double" | "number" => parsed().map(number_item),
+        "double" | "number" | "decimal" => parsed().map(number_item),
+        "integer" | "bigint" => {
+            let whole = if json.kind() == JsonKind::String {
+                text.as_deref().and_then(|it| it.trim().parse().ok())
+            } else {
+                parsed().and_then(|it| it.to_decimal(0))
+            };
+            let bits = if name == "integer" { 31 } else { 63 };
+            whole.filter(|whole: &i128| (-(1 << bits)..1 << bits).contains(whole)).map(number_item)
+        }
         "abs" => json.as_number().map(|number| number_item(number.abs())),
         "floor" => json.as_number().map(|number| number_item(number.floor(0))),
         _ => json.as_number().map(|number| number_item(number.ceil(0))),

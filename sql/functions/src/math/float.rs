@@ -11,7 +11,9 @@ use crate::arithmetic::out_of_range;
 type Unary = fn(f64) -> f64;
 
 /// Functions that have a result for every argument.
-const TOTAL: [(&str, Unary); 15] = [
+const TOTAL: [(&str, Unary); 17] = [
+    ("erf", libm::erf),
+    ("erfc", libm::erfc),
     ("cbrt ||/", f64::cbrt),
     ("sign", |x| f64::from(i8::from(x > 0.0) - i8::from(x < 0.0))),
     ("degrees", |x| x / (PI / 180.0)),
@@ -61,6 +63,19 @@ pub(super) fn register(r: &mut Registry) {
             })
         });
     }
+    r.function("gamma tgamma(float8) -> float8", |c| {
+        c.map1(|x: f64| match libm::tgamma(x) {
+            result if result.is_nan() && !x.is_nan() => Err(out_of_range(&Type::Double)),
+            result => within_range(result, x.is_finite()),
+        })
+    });
+    r.function("lgamma(float8) -> float8", |c| {
+        c.map1(|x: f64| {
+            Some(libm::lgamma(x))
+                .filter(|it| it.is_finite() || !x.is_finite())
+                .ok_or_else(|| out_of_range(&Type::Double))
+        })
+    });
     r.function("pi() -> float8", |c| c.map_rows(|_| PI));
     r.function("e() -> float8", |c| c.map_rows(|_| E));
     r.function("sqrt |/(float8) -> float8", |c| {

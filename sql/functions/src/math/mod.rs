@@ -1,5 +1,6 @@
 //! Arithmetic on numerics, and the mathematical functions of all number types.
 
+mod clickhouse;
 mod float;
 mod numeric;
 mod picture;
@@ -16,6 +17,7 @@ pub(crate) use picture::ordinal_suffix;
 use crate::{Input, Output, Registry};
 
 pub(crate) fn register(r: &mut Registry) {
+    clickhouse::register(r);
     float::register(r);
     numeric::register(r);
     picture::register(r);

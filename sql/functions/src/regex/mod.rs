@@ -116,6 +116,13 @@ fn register_clickhouse(r: &mut Registry) {
             Ok(found.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>())
         })
     });
+    r.function("extractAllGroupsVertical extractAllGroups(text, text) -> Array(Array(String))", |c| {
+        map(c, Re2, |_, text, pattern| {
+            let filled =
+                |found: Captures| groups(text, &found).into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>();
+            pattern.find_all(text, 0).map(|found| found.map(filled)).collect::<Result<Vec<_>>>()
+        })
+    });
     r.function("countMatches(text, text) -> int8", |c| {
         map(c, Re2, |_, text, pattern| {
             pattern.find_all(text, 0).map(|it| Ok(i64::from(!whole(&it?).is_empty()))).sum::<Result<i64>>()
@@ -152,7 +159,13 @@ fn map<'a, R: Output>(
     mut compute: impl FnMut(usize, &'a str, &Pattern) -> Result<R>,
 ) -> Result<ArrayRef> {
     let (texts, mut patterns) = (c.column::<&str>(0)?, Patterns::new(c, dialect)?);
-    c.map_rows(|row| compute(row, texts.get(row), patterns.get(row)?))
+    c.map_rows(|row| {
+        let pattern = patterns.get(row)?;
+        if pattern.backtracks() {
+            c.check_cancelled()?;
+        }
+        compute(row, texts.get(row), pattern)
+    })
 }
 
 /// The patterns of a batch, compiled only when one differs from the row before.
@@ -178,7 +191,8 @@ impl<'c, 'a> Patterns<'c, 'a> {
     fn get(&mut self, row: usize) -> Result<&Pattern> {
         let (source, flags) = self.source(row);
         let compile = || if let Re2 = self.dialect { Pattern::re2(source) } else { Pattern::postgres(source, flags) };
-        let last = match self.last.take().filter(|(known, _)| *known == (source, flags)) {
+        let is_same = |known: &str, text: &str| std::ptr::eq(known, text) || known == text;
+        let last = match self.last.take().filter(|(known, _)| is_same(known.0, source) && is_same(known.1, flags)) {
             Some(last) => last,
             None => ((source, flags), self.call.cached(&format!("{flags}\0{source}"), compile)?),
         };

@@ -39,6 +39,10 @@ impl Pattern {
         })
     }
 
+    pub fn backtracks(&self) -> bool {
+        self.program.is_some()
+    }
+
     pub fn without_global(&self, function: &str) -> Result<&Pattern> {
         if self.is_global {
             bail!(INVALID_PARAMETER_VALUE, "{function}() does not support the \"global\" option");

@@ -6,7 +6,7 @@ use drumlin_types::{Error, Result, Type, bail, error};
 use itertools::Itertools;
 use memchr::memmem;
 
-use super::edit::substring_range;
+use super::edit::{overlay_ranges, substring_range};
 use super::utf8;
 use crate::arithmetic::Wide;
 use crate::{Registry, Typed, scalar};
@@ -28,6 +28,28 @@ pub(super) fn register(r: &mut Registry) {
     r.function("substr substring(bytea, int4, int4) -> bytea", |c| {
         c.map3(|bytes: &[u8], start: i32, count: i32| substring(bytes, start, Some(count)))
     });
+    r.rewrite("overlay(bytea, bytea, int4) -> bytea", |mut args| {
+        args.push(scalar("length", [args[1].clone()])?);
+        scalar("overlay", args)
+    });
+    r.function("overlay(bytea, bytea, int4, int4) -> bytea", |c| {
+        c.map4(|bytes: &[u8], patch: &[u8], start: i32, count: i32| {
+            let (before, after) = overlay_ranges(start, count)?;
+            Ok([clamped(bytes, before), patch, clamped(bytes, after)].concat())
+        })
+    });
+    for symbol in ["~~", "!~~"] {
+        // In Latin-1 each byte is one character.
+        r.rewrite(&format!("{symbol}(bytea, bytea) -> bool"), move |args| {
+            let latin1 = crate::Function::new("latin1", |c| c.map1(from_latin1));
+            scalar(symbol, args.into_iter().map(|arg| latin1.call([arg], Type::Text)).collect_vec())
+        });
+    }
+    r.rewrite("convert(bytea, name, name) -> bytea", |mut args| {
+        let target = args.remove(2);
+        scalar("convert_to", [scalar("convert_from", args)?, target])
+    });
+    r.rewrite("length(bytea, name) -> int4", |args| scalar("length", [scalar("convert_from", args)?]));
     r.function("position(bytea, bytea) -> int4", |c| {
         c.map2(|bytes: &[u8], needle: &[u8]| memmem::find(bytes, needle).map_or(0, |offset| offset as i32 + 1))
     });
@@ -67,7 +89,7 @@ pub(super) fn register(r: &mut Registry) {
     r.function("decode(text, text) -> bytea", |c| c.map2(decode));
     r.function("convert_from(bytea, name) -> text", |c| {
         c.map2(|bytes: &[u8], encoding: &str| match is_latin1(encoding)? {
-            true => utf8(bytes.iter().map(|byte| char::from(*byte)).collect::<String>().into_bytes()),
+            true => utf8(from_latin1(bytes).into_bytes()),
             false => utf8(bytes.to_vec()),
         })
     });
@@ -87,15 +109,18 @@ pub(super) fn register(r: &mut Registry) {
         r.function(&format!("base64Encode to_base64({ty}) -> text"), |c| c.map1(|bytes: &[u8]| BASE64.encode(bytes)));
     }
     for (ty, mask) in [("int2", 0xffff), ("int4", u32::MAX.into()), ("int8", u64::MAX), ("UInt64", u64::MAX)] {
-        r.rewrite(&format!("hex({ty}) -> text"), move |mut args| {
-            let hex = crate::Function::new(&format!("hex_{ty}"), move |c| {
+        for (name, byte_digits) in [("hex", 2), ("bin", 8)] {
+            let function = crate::Function::new(&format!("{name}_{ty}"), move |c| {
                 c.map1(|Wide(value)| {
-                    let digits = format!("{:X}", value as u64 & mask);
-                    if digits.len().is_multiple_of(2) { digits } else { format!("0{digits}") }
+                    let bits = value as u64 & mask;
+                    let width = (bits.max(1).ilog2() as usize / 8 + 1) * byte_digits;
+                    if name == "hex" { format!("{bits:0width$X}") } else { format!("{bits:0width$b}") }
                 })
             });
-            Ok(hex.call([crate::arithmetic::widen(args.remove(0))?], Type::Text))
-        });
+            r.rewrite(&format!("{name}({ty}) -> text"), move |mut args| {
+                Ok(function.call([crate::arithmetic::widen(args.remove(0))?], Type::Text))
+            });
+        }
     }
     for (names, encoding) in [("unhex", "hex"), ("base64Decode from_base64", "base64")] {
         r.rewrite(&format!("{names}(text) -> text"), move |mut args| {
@@ -107,9 +132,16 @@ pub(super) fn register(r: &mut Registry) {
     });
 }
 
+fn from_latin1(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| char::from(*byte)).collect()
+}
+
 fn substring(bytes: &[u8], start: i32, count: Option<i32>) -> Result<&[u8]> {
-    let range = substring_range(start, count)?;
-    Ok(&bytes[range.start.min(bytes.len())..range.end.min(bytes.len())])
+    Ok(clamped(bytes, substring_range(start, count)?))
+}
+
+fn clamped(bytes: &[u8], range: std::ops::Range<usize>) -> &[u8] {
+    &bytes[range.start.min(bytes.len())..range.end.min(bytes.len())]
 }
 
 fn checked_index(index: i64, length: usize) -> Result<usize> {

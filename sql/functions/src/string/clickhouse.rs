@@ -6,7 +6,7 @@ use memchr::memmem;
 use super::edit::{characters, lower};
 use super::{byte_offset, char_position, char_slice};
 use crate::array::signed_window;
-use crate::{Registry, Typed, operator, scalar};
+use crate::{Call, Registry, Typed, operator, scalar};
 
 pub(super) fn register(r: &mut Registry) {
     r.rewrite("empty(text) -> bool", |mut args| operator("=", [args.remove(0), Typed::text("")]));
@@ -74,23 +74,46 @@ pub(super) fn register(r: &mut Registry) {
         })
     });
 
-    r.function("formatReadableTimeDelta(float8) -> text", |c| c.map1(readable_duration));
-    let readable: [(&str, f64, &[&str]); 3] = [
-        ("formatReadableSize", 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB", " ZiB", " YiB"]),
-        ("formatReadableDecimalSize", 1000.0, &[" B", " KB", " MB", " GB", " TB", " PB", " EB", " ZB", " YB"]),
-        ("formatReadableQuantity", 1000.0, &["", " thousand", " million", " billion", " trillion", " quadrillion"]),
-    ];
-    for (name, base, units) in readable {
-        r.function(&format!("{name}(float8) -> text"), move |c| {
-            c.map1(|mut value: f64| {
-                let mut unit = 0;
-                while value.abs() >= base && unit + 1 < units.len() {
-                    (value, unit) = (value / base, unit + 1);
-                }
-                format!("{value:.2}{}", units[unit])
-            })
-        });
-    }
+    r.function("countSubstringsCaseInsensitive(text, text) -> int8", |c| {
+        c.map2(|text: &str, needle: &str| match needle {
+            "" => 0,
+            _ => text.to_ascii_lowercase().matches(&needle.to_ascii_lowercase()).count() as i64,
+        })
+    });
+    let positions = |text: &str, needles: Vec<&str>| -> Vec<i32> {
+        needles.into_iter().map(|needle| text.find(needle).map_or(0, |at| char_position(text, at))).collect()
+    };
+    r.function("multiSearchAllPositions(text, text[]) -> int4[]", move |c| c.map2(positions));
+    r.function("multiSearchFirstPosition(text, text[]) -> int4", move |c| {
+        c.map2(|text, needles| positions(text, needles).into_iter().filter(|at| *at > 0).min().unwrap_or(0))
+    });
+    r.function("multiSearchFirstIndex(text, text[]) -> int4", |c| {
+        c.map2(|text: &str, needles: Vec<&str>| {
+            needles.iter().position(|it| text.contains(it)).map_or(0, |at| at as i32 + 1)
+        })
+    });
+    r.function("hasSubsequence hasSubsequenceUTF8(text, text) -> bool", |c| {
+        c.map2(|text: &str, wanted: &str| {
+            let mut rest = text.chars();
+            wanted.chars().all(|letter| rest.any(|it| it == letter))
+        })
+    });
+    r.function("editDistance editDistanceUTF8 levenshteinDistance levenshtein(text, text) -> int4", |c| {
+        c.map2(|from: &str, to: &str| edit_distance(c, from, to))
+    });
+    r.function("appendTrailingCharIfAbsent(text, text) -> text", |c| {
+        c.map2(|text: &str, last: &str| {
+            [text, if text.is_empty() || text.ends_with(last) { "" } else { last }].concat()
+        })
+    });
+    r.function("firstLine(text) -> text", |c| c.map1(|text: &str| text.split(['\r', '\n']).next().unwrap_or(text)));
+    r.function("regexpQuoteMeta(text) -> text", |c| {
+        c.map1(|text: &str| -> String {
+            text.chars()
+                .flat_map(|it| r"\|()^$.[]?*+{:-".contains(it).then_some('\\').into_iter().chain([it]))
+                .collect()
+        })
+    });
 }
 
 /// The first `limit` parts, or all unless it is positive.
@@ -103,21 +126,16 @@ fn split<'a>(separator: &str, text: &'a str, limit: i64) -> Vec<&'a str> {
     }
 }
 
-/// Whole seconds in words, with years of 365 days and months of 30.5.
-fn readable_duration(seconds: f64) -> String {
-    if !seconds.is_finite() {
-        return seconds.to_string().to_lowercase();
-    }
-    let units =
-        [("year", 31_536_000), ("month", 2_635_200), ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)];
-    let (mut left, mut parts) = (seconds.abs() as u64, Vec::new());
-    for (unit, length) in units {
-        let count = left / length;
-        left %= length;
-        if count > 0 {
-            parts.push(format!("{count} {unit}{}", if count == 1 { "" } else { "s" }));
+/// The fewest characters that must be inserted, deleted or replaced.
+fn edit_distance(c: &Call, from: &str, to: &str) -> Result<i32> {
+    let mut costs: Vec<i32> = (0..=to.chars().count() as i32).collect();
+    for (deleted, letter) in (1..).zip(from.chars()) {
+        c.check_cancelled()?;
+        let mut diagonal = std::mem::replace(&mut costs[0], deleted);
+        for (at, other) in (1..).zip(to.chars()) {
+            let cost = (diagonal + i32::from(letter != other)).min(costs[at].min(costs[at - 1]) + 1);
+            diagonal = std::mem::replace(&mut costs[at], cost);
         }
     }
-    let (sign, last) = (if seconds < 0.0 { "-" } else { "" }, parts.pop().unwrap_or_else(|| "0 seconds".into()));
-    if parts.is_empty() { format!("{sign}{last}") } else { format!("{sign}{} and {last}", parts.join(", ")) }
+    Ok(costs[costs.len() - 1])
 }

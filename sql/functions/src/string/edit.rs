@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
-use drumlin_types::{Result, bail, error};
+use drumlin_types::{Result, Type, bail, error};
 use memchr::memmem;
 
 use super::{byte_offset, char_position, char_slice};
+use crate::arithmetic::out_of_range;
 use crate::call::check_value_bytes;
+use crate::prepared::Prepared;
 use crate::{Call, Hint, Registry};
 
 pub(super) fn register(r: &mut Registry) {
@@ -90,7 +92,10 @@ pub(super) fn register(r: &mut Registry) {
             Ok(())
         })
     });
-    r.function("split_part(text, text, int4) -> text", |c| c.map3(split_part));
+    r.function("split_part(text, text, int4) -> text", |c| {
+        let mut finders = finders();
+        c.map3(|text: &str, delimiter: &str, field: i32| split_part(text, finders.get(delimiter)?, field))
+    });
     r.function("string_to_array(text, text, text = null) -> text[]", split).called_on_null();
     r.function("string_to_table(text, text, text = null) -> setof text", split).called_on_null();
 }
@@ -147,14 +152,21 @@ fn cut(text: &str, count: i64, from_end: bool) -> usize {
     }
 }
 
+/// The positions that an overlay keeps before and after its patch.
+pub(super) fn overlay_ranges(start: i32, count: i32) -> Result<(Range<usize>, Range<usize>)> {
+    let before = substring_range(1, Some(start.saturating_sub(1)))?;
+    let end = start.checked_add(count).ok_or_else(|| out_of_range(&Type::Integer))?;
+    Ok((before, substring_range(end, None)?))
+}
+
 fn overlay(c: &Call) -> Result<ArrayRef> {
     let (texts, patches, starts) = (c.column::<&str>(0)?, c.column::<&str>(1)?, c.column::<i32>(2)?);
     let counts = c.optional_column::<i32>(3)?;
     c.write_rows(|row, out| {
         let (text, patch, start) = (texts.get(row), patches.get(row), starts.get(row));
         let count = counts.as_ref().map_or_else(|| patch.chars().count() as i32, |counts| counts.get(row));
-        let before = char_slice(text, substring_range(1, Some(start.saturating_sub(1)))?);
-        out.extend([before, patch, char_slice(text, substring_range(start.saturating_add(count), None)?)]);
+        let (before, after) = overlay_ranges(start, count)?;
+        out.extend([char_slice(text, before), patch, char_slice(text, after)]);
         Ok(())
     })
 }
@@ -165,16 +177,20 @@ fn pad(c: &Call, on_left: bool) -> Result<ArrayRef> {
         check_value_bytes(width * size_of::<char>())?;
         let text = char_slice(text, 0..width);
         out.push_str(if on_left { "" } else { text });
-        out.extend(fill.chars().cycle().take(width - text.chars().count()));
+        let missing = width - text.chars().count();
+        if let Some(times) = missing.checked_div(fill.chars().count()) {
+            out.extend([&fill.repeat(times), char_slice(fill, 0..missing % fill.chars().count())]);
+        }
         out.push_str(if on_left { text } else { "" });
         Ok(())
     })
 }
 
 fn replace(c: &Call, limit: usize) -> Result<ArrayRef> {
+    let mut finders = finders();
     c.write3(|text: &str, from: &str, to: &str, out| {
         let mut copied = 0;
-        for (offset, _) in text.match_indices(from).take(if from.is_empty() { 0 } else { limit }) {
+        for offset in finders.get(from)?.find_iter(text.as_bytes()).take(if from.is_empty() { 0 } else { limit }) {
             check_value_bytes(out.len())?;
             out.extend([&text[copied..offset], to]);
             copied = offset + from.len();
@@ -184,16 +200,22 @@ fn replace(c: &Call, limit: usize) -> Result<ArrayRef> {
     })
 }
 
-fn split_part<'a>(text: &'a str, delimiter: &str, field: i32) -> Result<&'a str> {
-    let index = field.unsigned_abs().saturating_sub(1) as usize;
-    let part = match field {
+/// Searchers for needles, each made once.
+fn finders<'a>() -> Prepared<'a, memmem::Finder<'static>> {
+    Prepared::by(|needle| Ok(memmem::Finder::new(needle).into_owned()))
+}
+
+fn split_part<'a>(text: &'a str, delimiter: &memmem::Finder, field: i32) -> Result<&'a str> {
+    let length = delimiter.needle().len();
+    // Delimiters that can overlap are found from the left.
+    let ends = || delimiter.find_iter(text.as_bytes()).take_while(|_| length > 0).chain([text.len()]);
+    let index = match field {
         0 => bail!(INVALID_PARAMETER_VALUE, "field position must not be zero"),
-        _ if delimiter.is_empty() => (index == 0).then_some(text),
-        1.. => text.split(delimiter).nth(index),
-        // Delimiters that can overlap are found from the left.
-        _ => text.split(delimiter).count().checked_sub(index + 1).and_then(|index| text.split(delimiter).nth(index)),
+        1.. => Some(field as usize - 1),
+        _ => ends().count().checked_sub(field.unsigned_abs() as usize),
     };
-    Ok(part.unwrap_or_default())
+    let mut parts = ends().scan(0, |start, end| Some(std::mem::replace(start, end + length)..end));
+    Ok(index.and_then(|index| parts.nth(index)).map_or("", |part| &text[part]))
 }
 
 pub(super) fn characters(text: &str) -> impl Iterator<Item = &str> {

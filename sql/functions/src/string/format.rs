@@ -64,10 +64,6 @@ pub(super) fn register(r: &mut Registry) {
         });
         r.function(&format!("{name}(int8) -> text"), move |c| c.map1(|value: i64| in_radix(value as u64, radix)));
     }
-    r.function("pg_size_pretty(int8) -> text", |c| c.map1(pretty_size));
-    r.rewrite("pg_size_pretty(numeric) -> text", |mut args| {
-        scalar("pg_size_pretty", [args.remove(0).cast_to(&Type::BigInt)?])
-    });
 }
 
 /// A value as a client would see it, which is not always its cast to text: true is `t`, and `char(n)` keeps its padding.
@@ -228,12 +224,4 @@ fn in_radix(value: u64, radix: u32) -> String {
         8 => format!("{value:o}"),
         _ => format!("{value:x}"),
     }
-}
-
-/// The first unit in which the size stays below 10240.
-fn pretty_size(bytes: i64) -> String {
-    let (size, sign) = (bytes.unsigned_abs(), if bytes < 0 { "-" } else { "" });
-    let rounded = |power: usize| if power == 0 { size } else { (size >> (10 * power - 1)).div_ceil(2) };
-    let power = (0..5).find(|power| rounded(*power) < 10240).unwrap_or(5);
-    format!("{sign}{} {}", rounded(power), ["bytes", "kB", "MB", "GB", "TB", "PB"][power])
 }

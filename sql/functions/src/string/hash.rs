@@ -11,6 +11,9 @@ use super::city;
 use crate::arithmetic::{Wide, widen};
 use crate::{Function, Registry, Typed};
 
+/// The polynomial of CRC-32C, lowest bit first.
+const CASTAGNOLI: u32 = 0x82F6_3B78;
+
 pub(super) fn register(r: &mut Registry) {
     let algorithms = [
         ("sha1", &digest::SHA1_FOR_LEGACY_USE_ONLY),
@@ -39,6 +42,11 @@ pub(super) fn register(r: &mut Registry) {
         })
     });
 
+    declare_on_bytes(r, "crc32c", "int8", |c| {
+        let step = |sum: u32, _| (sum >> 1) ^ ((sum & 1) * CASTAGNOLI);
+        c.map1(|bytes: &[u8]| i64::from(!bytes.iter().fold(!0, |sum, byte| (0..8).fold(sum ^ u32::from(*byte), step))))
+    });
+    r.function("hashtext(text) -> int4", |c| c.map1(|bytes: &[u8]| jenkins(bytes) as i32));
     r.rewrite("intHash64(any) -> UInt64", |mut args| hash_value(&CITY, args.remove(0)));
     for family in [&CITY, &SIP] {
         r.rewrite(&format!("{}(variadic any) -> UInt64", family.name), |args| hash_all(family, args));
@@ -93,8 +101,15 @@ fn hash_value(family: &'static Family, value: Typed) -> Result<Typed> {
     if value.ty.is_string() || value.ty == Type::Bytea {
         return Ok(Function::new(family.name, |c| c.map1(family.of_bytes)).call([value], Type::UInt64));
     }
+    let value = match value.ty {
+        Type::Date => crate::scalar("toUInt16", [value])?,
+        Type::DateTime { precision: None, .. } | Type::Ipv4 => crate::scalar("toUInt32", [value])?,
+        Type::Bool => crate::scalar("toUInt8", [value])?,
+        Type::Double => Function::new("bits", |c| c.map1(f64::to_bits)).call([value], Type::UInt64),
+        _ => value,
+    };
     let Some((low, high)) = value.ty.integer_range() else {
-        bail!(FEATURE_NOT_SUPPORTED, "{} takes integers and strings, not type {}", family.name, value.ty.name());
+        bail!(FEATURE_NOT_SUPPORTED, "{} is not supported for type {}", family.name, value.ty.name());
     };
     let width = (high - low).count_ones() as usize / 8;
     let function = Function::new(&format!("{}_of{width}", family.name), move |c| {
@@ -117,4 +132,33 @@ fn sip(bytes: &[u8]) -> u64 {
     let mut hasher = std::hash::SipHasher::new();
     hasher.write(bytes);
     hasher.finish()
+}
+
+/// Bob Jenkins's lookup3, as PostgreSQL seeds it.
+fn jenkins(bytes: &[u8]) -> u32 {
+    fn add(state: &mut [u32; 3], block: &[u8; 12]) {
+        state
+            .iter_mut()
+            .zip(block.as_chunks().0)
+            .for_each(|(sum, word)| *sum = sum.wrapping_add(u32::from_le_bytes(*word)));
+    }
+    let mut state = [(0x9E37_79B9u32 + 3_923_095).wrapping_add(bytes.len() as u32); 3];
+    let (blocks, rest) = bytes.as_chunks();
+    for block in blocks {
+        add(&mut state, block);
+        for (round, bits) in [4, 6, 8, 16, 19, 4].into_iter().enumerate() {
+            let [a, b, c] = [round % 3, (round + 1) % 3, (round + 2) % 3];
+            state[a] = state[a].wrapping_sub(state[c]) ^ state[c].rotate_left(bits);
+            state[c] = state[c].wrapping_add(state[b]);
+        }
+    }
+    // The lowest byte of the last word is left empty.
+    let mut last = [0; 12];
+    rest.iter().enumerate().for_each(|(at, byte)| last[at + at / 8] = *byte);
+    add(&mut state, &last);
+    for (round, bits) in [14, 11, 25, 16, 4, 14, 24].into_iter().enumerate() {
+        let (target, source) = ((round + 2) % 3, state[(round + 1) % 3]);
+        state[target] = (state[target] ^ source).wrapping_sub(source.rotate_left(bits));
+    }
+    state[2]
 }

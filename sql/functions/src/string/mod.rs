@@ -7,6 +7,8 @@ mod edit;
 mod format;
 mod hash;
 mod predicate;
+mod readable;
+mod unicode;
 mod url;
 
 use std::ops::Range;
@@ -25,6 +27,8 @@ pub(crate) fn register(r: &mut Registry) {
     binary::register(r);
     hash::register(r);
     clickhouse::register(r);
+    readable::register(r);
+    unicode::register(r);
     url::register(r);
 }
 

@@ -38,6 +38,7 @@ pub(super) fn register(r: &mut Registry) {
     r.function("cutQueryString(text) -> text", |c| {
         c.map1(|url: &str| format!("{}{}", before(url, &['?', '#']), url.find('#').map_or("", |at| &url[at..])))
     });
+    r.function("cutURLParameter(text, text) -> text", |c| c.map2(without_parameter));
     r.function("cutWWW(text) -> text", |c| {
         c.map1(|url: &str| if domain(url).starts_with("www.") { url.replacen("www.", "", 1) } else { url.to_owned() })
     });
@@ -127,4 +128,14 @@ fn decode(text: &str, is_form: bool) -> String {
         }
     }
     String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn without_parameter(url: &str, name: &str) -> String {
+    let mut starts =
+        url.match_indices(['?', '&', '#']).map(|(at, _)| at + 1).filter(|at| url[..*at].contains(['?', '#']));
+    let Some(start) = starts.find(|at| url[*at..].strip_prefix(name).is_some_and(|rest| rest.starts_with('='))) else {
+        return url.to_owned();
+    };
+    let (head, rest) = (&url[..start], &url[start + before(&url[start..], &['&', '#']).len()..]);
+    rest.strip_prefix('&').map_or_else(|| [head.strip_suffix('&').unwrap_or(head), rest], |rest| [head, rest]).concat()
 }

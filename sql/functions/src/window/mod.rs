@@ -18,7 +18,7 @@ use drumlin_types::{Result, Type, bail};
 use self::frame::{BoundFrame, Frames};
 pub use self::frame::{Exclude, Frame, FrameBound, FrameUnits};
 pub(crate) use self::functions::register;
-use crate::aggregate::State;
+use crate::aggregate::{Over, State};
 use crate::registry::Body;
 use crate::{AggregateCall, Kind, Registry, SortKey, Typed, key};
 
@@ -114,7 +114,7 @@ impl Registry {
             Some(Kind::Aggregate | Kind::OrderedSet) if window.ignore_nulls => {
                 bail!(FEATURE_NOT_SUPPORTED, "IGNORE NULLS is not supported for aggregates")
             }
-            Some(Kind::Aggregate | Kind::OrderedSet) => return self.aggregate_over(name, call, Some(&window)),
+            Some(Kind::Aggregate | Kind::OrderedSet) => return self.aggregate_over(name, call, Over::Frames(&window)),
             Some(Kind::Window) | None => {}
         }
         let resolved = self.resolve(name, &[Kind::Window], call.args.into())?;

@@ -107,6 +107,7 @@ pub fn cast(array: &ArrayRef, from: &Type, to: &Type, explicit: bool, format: &F
             Ok(Arc::new(codes.collect::<arrow::array::Int32Array>()))
         }
         (Integer, Char) => chars_from_codes(array),
+        (Bytea, _) | (_, Bytea) => cast_bytes(array, from, to, format),
         (Oid | Reg(_), _) => Ok(Arc::new(array.as_primitive::<Int64Type>().unary::<_, Int32Type>(|oid| oid as i32))),
         (SmallInt | Integer, Oid | Reg(_)) => {
             let wide = arrow::compute::cast(array, &DataType::Int64)?;
@@ -190,6 +191,22 @@ fn from_json_scalars(array: &ArrayRef, to: &Type, format: &Format) -> Result<Arr
         reader.push_json(json)?;
     }
     cast(&reader.finish()?, &middle, to, true, format)
+}
+
+/// An integer's bytes are its binary form. Bytes that are too few for one count as its last.
+fn cast_bytes(array: &ArrayRef, from: &Type, to: &Type, format: &Format) -> Result<ArrayRef> {
+    let (source, mut target) = (ColumnWriter::binary(array, from, format)?, ColumnReader::new(to, format));
+    for row in 0..array.len() {
+        if source.is_null(row) {
+            target.push_null();
+            continue;
+        }
+        let mut bytes = Vec::new();
+        source.write(row, &mut bytes);
+        let missing = usize::try_from(to.length()).map_or(Some(0), |width| width.checked_sub(bytes.len()));
+        target.push_binary(&[vec![0; missing.ok_or_else(|| integer_out_of_range(to))?], bytes].concat())?;
+    }
+    target.finish()
 }
 
 fn chars_from_codes(array: &ArrayRef) -> Result<ArrayRef> {

@@ -12,7 +12,7 @@ use crate::datetime::{
     DAY, Interval, SECOND, TimeTz, Zone, checked_timestamp, clock_now, date_of, floor_timestamp, is_finite, midnight,
     round_time, round_timestamp, tick, timestamp_out_of_range,
 };
-use crate::{DECIMAL_DIGITS_MAX, Format, Result, Type};
+use crate::{DECIMAL_DIGITS_MAX, Format, Result, Type, error};
 
 /// PostgreSQL's types round to their precision, and ClickHouse's cut.
 #[inline]
@@ -72,9 +72,12 @@ pub(super) fn cast(array: &ArrayRef, from: &Type, to: &Type, format: &Format) ->
 fn to_micros(array: &ArrayRef, from: &Type) -> Result<Int64Array> {
     Ok(match from {
         Type::Date => array.as_primitive::<Date32Type>().try_unary(midnight)?,
-        Type::Interval => array
-            .as_primitive::<IntervalMonthDayNanoType>()
-            .unary(|value| Interval::from_arrow(value).micros.rem_euclid(DAY)),
+        Type::Interval => {
+            array.as_primitive::<IntervalMonthDayNanoType>().try_unary(|value| match Interval::from_arrow(value) {
+                interval if interval.is_finite() => Ok(interval.micros.rem_euclid(DAY)),
+                _ => Err(error!(DATETIME_FIELD_OVERFLOW, "cannot convert infinite interval to time")),
+            })?
+        }
         Type::Real | Type::Double => {
             let seconds = compute::cast(array, &DataType::Float64)?;
             seconds.as_primitive::<arrow::datatypes::Float64Type>().try_unary(|seconds| {

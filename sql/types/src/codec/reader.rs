@@ -146,7 +146,7 @@ fn choose(ty: &Type, format: &Format) -> Box<dyn Reader> {
         Type::Interval => primitive::<IntervalMonthDayNanoType>(
             ty,
             format,
-            |text, _| Interval::parse(text)?.to_arrow(),
+            |text, column| Interval::parse(text, column.format.interval_style)?.to_arrow(),
             |bytes, _| {
                 let whole = i128::from_be_bytes(exactly(bytes)?);
                 Interval { micros: (whole >> 64) as i64, days: (whole >> 32) as i32, months: whole as i32 }.to_arrow()

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::IntervalMonthDayNano;
 
-use super::{Civil, DAY, SECOND, ZoneClock, checked_timestamp, date_of, is_finite};
+use super::{Civil, DAY, SECOND, ZoneClock, checked_timestamp, date_of, is_finite, timestamp_out_of_range};
 use crate::{Error, Result, bail, error};
 
 /// Months, days and time are kept apart, as their lengths vary. Arrow's form limits the time to 2,562,047 hours.
@@ -22,6 +22,23 @@ impl Interval {
     /// The length of a month where months must be compared with days.
     pub const MONTH_DAYS: i64 = 30;
 
+    pub const INFINITY: Self = Self { months: i32::MAX, days: i32::MAX, micros: i64::MAX };
+    pub const NEGATIVE_INFINITY: Self = Self { months: i32::MIN, days: i32::MIN, micros: i64::MIN };
+
+    #[inline]
+    pub fn is_finite(self) -> bool {
+        self != Self::INFINITY && self != Self::NEGATIVE_INFINITY
+    }
+
+    /// The infinity with this sign. Zero has none.
+    pub fn infinity(sign: i64) -> Result<Self> {
+        match sign {
+            0 => Err(out_of_range()),
+            1.. => Ok(Self::INFINITY),
+            _ => Ok(Self::NEGATIVE_INFINITY),
+        }
+    }
+
     pub fn new(months: i128, days: i128, micros: i128) -> Result<Self> {
         match (months.try_into(), days.try_into(), micros.try_into()) {
             (Ok(months), Ok(days), Ok(micros)) => Ok(Self { months, days, micros }),
@@ -35,12 +52,14 @@ impl Interval {
 
     #[inline]
     pub fn from_arrow(value: IntervalMonthDayNano) -> Self {
-        Self { months: value.months, days: value.days, micros: value.nanoseconds / 1000 }
+        let micros = if is_finite(value.nanoseconds) { value.nanoseconds / 1000 } else { value.nanoseconds };
+        Self { months: value.months, days: value.days, micros }
     }
 
     #[inline]
     pub fn to_arrow(self) -> Result<IntervalMonthDayNano> {
-        Ok(IntervalMonthDayNano::new(self.months, self.days, self.micros.checked_mul(1000).ok_or_else(out_of_range)?))
+        let nanos = self.micros.checked_mul(if self.is_finite() { 1000 } else { 1 }).ok_or_else(out_of_range)?;
+        Ok(IntervalMonthDayNano::new(self.months, self.days, nanos))
     }
 
     fn wide(self) -> (i128, i128, i128) {
@@ -54,6 +73,11 @@ impl Interval {
     }
 
     pub fn add(self, other: Self) -> Result<Self> {
+        if !self.is_finite() || !other.is_finite() {
+            return Self::infinity(
+                [self, other].iter().filter(|it| !it.is_finite()).map(|it| it.micros.signum()).sum(),
+            );
+        }
         let (left, right) = (self.wide(), other.wide());
         Self::new(left.0 + right.0, left.1 + right.1, left.2 + right.2)
     }
@@ -67,6 +91,9 @@ impl Interval {
     }
 
     pub fn times(self, count: i64) -> Result<Self> {
+        if !self.is_finite() {
+            return Self::infinity(self.micros.signum() * count.signum());
+        }
         let ((months, days, micros), count) = (self.wide(), i128::from(count));
         Self::new(months * count, days * count, micros * count)
     }
@@ -85,6 +112,10 @@ impl Interval {
     /// Fractions of months become days, and fractions of days become time.
     fn scale(self, scale: impl Fn(f64) -> f64) -> Result<Self> {
         const DAY_SECONDS: f64 = (DAY / SECOND) as f64;
+        if !self.is_finite() || scale(1.0).is_infinite() {
+            // Only the sign matters. It is lost where the result has no meaning, as in infinity times zero.
+            return Self::infinity(scale(self.span().signum() as f64 * f64::INFINITY) as i64);
+        }
         let tidy = |value: f64| (value * 1e6).round_ties_even() / 1e6;
         let (months, days) = (scale(self.months.into()), scale(self.days.into()));
         let month_days = tidy(months.fract() * Self::MONTH_DAYS as f64);
@@ -102,6 +133,9 @@ impl Interval {
 
     /// Turns each 24 hours into a day.
     pub fn justify_hours(self) -> Result<Self> {
+        if !self.is_finite() {
+            return Ok(self);
+        }
         let (months, days, micros) = self.wide();
         let total = days * i128::from(DAY) + micros;
         Self::new(months, total / i128::from(DAY), total % i128::from(DAY))
@@ -109,6 +143,9 @@ impl Interval {
 
     /// Turns each 30 days into a month.
     pub fn justify_days(self) -> Result<Self> {
+        if !self.is_finite() {
+            return Ok(self);
+        }
         let ((months, days, micros), month) = (self.wide(), i128::from(Self::MONTH_DAYS));
         let total = months * month + days;
         Self::new(total / month, total % month, micros)
@@ -116,6 +153,9 @@ impl Interval {
 
     /// Both of the above, leaving all parts with one sign.
     pub fn justify(self) -> Result<Self> {
+        if !self.is_finite() {
+            return Ok(self);
+        }
         let (days, month) = (self.span() / i128::from(DAY), i128::from(Self::MONTH_DAYS));
         Self::new(days / month, days % month, self.span() % i128::from(DAY))
     }
@@ -123,6 +163,10 @@ impl Interval {
     /// Adds months and then days on the zone's calendar, and then the time.
     #[inline]
     pub fn add_to(self, mut timestamp: i64, clock: &mut ZoneClock) -> Result<i64> {
+        if !self.is_finite() {
+            let is_opposite = !is_finite(timestamp) && timestamp != self.micros;
+            return if is_opposite { Err(timestamp_out_of_range()) } else { Ok(self.micros) };
+        }
         if !is_finite(timestamp) {
             return Ok(timestamp);
         }

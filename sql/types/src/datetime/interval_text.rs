@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::parse::{Fault, clock_fields, number, split_fraction};
-use super::print::write_fraction;
+use super::print::{write_fraction, write_infinity};
 use super::{DAY, HOUR, Interval, MINUTE, SECOND, write_time};
 use crate::{IntervalStyle, Result, bail, error};
 
@@ -44,33 +44,35 @@ impl Unit {
 
 /// Reads `INTERVAL 'text' [first_field [TO last_field]]`. The last field is the unit of a bare number, and finer parts are cut.
 pub fn parse_interval_literal(text: &str, first_field: Option<&str>, last_field: Option<&str>) -> Result<Interval> {
-    let unit = |field: &str| {
-        Unit::parse(&field.to_ascii_lowercase())
-            .ok_or_else(|| error!(SYNTAX_ERROR, "\"{field}\" is not an interval field"))
-    };
-    let (first, last) = (first_field.map(unit).transpose()?, last_field.or(first_field).map(unit).transpose()?);
+    read(text, first_field, last_field, IntervalStyle::Postgres)
+}
+
+fn field_unit(field: &str) -> Result<Unit> {
+    Unit::parse(&field.to_ascii_lowercase()).ok_or_else(|| error!(SYNTAX_ERROR, "\"{field}\" is not an interval field"))
+}
+
+fn read(text: &str, first_field: Option<&str>, last_field: Option<&str>, style: IntervalStyle) -> Result<Interval> {
+    let last_field = last_field.or(first_field);
+    let (first, last) = (first_field.map(field_unit).transpose()?, last_field.map(field_unit).transpose()?);
     let lower = text.trim().to_ascii_lowercase();
     if lower.trim_start_matches(['+', '-']) == "infinity" {
-        bail!(FEATURE_NOT_SUPPORTED, "infinite intervals are not supported");
+        return Interval::infinity(if lower.starts_with('-') { -1 } else { 1 });
     }
     let mut sum = Sum::default();
+    // In SQL's own style, a sign before the first field alone is that of all.
+    let has_one_sign = lower.starts_with('-') && !lower.contains(" -") && !lower.contains('+');
+    let (lower, sign) =
+        if style == IntervalStyle::SqlStandard && has_one_sign { (&lower[1..], -1) } else { (&lower[..], 1) };
     let outcome = match lower.strip_prefix('p') {
         Some(iso) => sum.read_iso(iso),
-        None => sum.read_words(&lower, last.unwrap_or(SECONDS), first == Some(MINUTES) && last == Some(SECONDS)),
+        None => sum.read_words(lower, last.unwrap_or(SECONDS), first == Some(MINUTES) && last == Some(SECONDS)),
     };
-    let interval = match outcome.map(|()| Interval::new(sum.months, sum.days, sum.micros)) {
+    let interval = match outcome.map(|()| Interval::new(sign * sum.months, sign * sum.days, sign * sum.micros)) {
         Ok(Ok(interval)) => interval,
         Err(Fault::Syntax) => bail!(INVALID_DATETIME_FORMAT, "invalid input syntax for type interval: \"{text}\""),
         _ => bail!(INTERVAL_FIELD_OVERFLOW, "interval field value out of range: \"{text}\""),
     };
-    Ok(match last {
-        Some(Unit::Months(step)) => {
-            Interval { months: interval.months - interval.months % step as i32, days: 0, micros: 0 }
-        }
-        Some(Unit::Days(_)) => Interval { micros: 0, ..interval },
-        Some(Unit::Micros(step)) if step > SECOND => Interval { micros: interval.micros / step * step, ..interval },
-        _ => interval,
-    })
+    last_field.map_or(Ok(interval), |field| interval.cut_after(field))
 }
 
 #[derive(Default)]
@@ -213,8 +215,19 @@ fn tokenize(mut text: &str) -> Result<Vec<&str>, Fault> {
 }
 
 impl Interval {
-    pub fn parse(text: &str) -> Result<Self> {
-        parse_interval_literal(text, None, None)
+    pub fn parse(text: &str, style: IntervalStyle) -> Result<Self> {
+        read(text, None, None, style)
+    }
+
+    /// Without the parts that are finer than a field, such as `hour`.
+    pub fn cut_after(self, field: &str) -> Result<Self> {
+        Ok(match field_unit(field)? {
+            _ if !self.is_finite() => self,
+            Unit::Months(step) => Self { months: self.months - self.months % step as i32, days: 0, micros: 0 },
+            Unit::Days(_) => Self { micros: 0, ..self },
+            Unit::Micros(step) if step > SECOND => Self { micros: self.micros / step * step, ..self },
+            Unit::Micros(_) => self,
+        })
     }
 
     /// One of the unit with this name, such as `minute` or `hrs`.
@@ -228,7 +241,10 @@ impl Interval {
 
     pub fn write_text(self, style: IntervalStyle, out: &mut Vec<u8>) {
         match style {
+            _ if !self.is_finite() => write_infinity(self.micros < 0, out),
             IntervalStyle::Postgres => self.write_words(out),
+            IntervalStyle::PostgresVerbose => self.write_verbose(out),
+            IntervalStyle::SqlStandard => self.write_standard(out),
             IntervalStyle::Iso8601 => self.write_iso(out),
         }
     }
@@ -250,6 +266,47 @@ impl Interval {
             out.push(if self.micros < 0 { b'-' } else { b'+' });
         }
         write_time(self.micros, out);
+    }
+
+    fn write_verbose(self, out: &mut Vec<u8>) {
+        let (months, micros) = (i64::from(self.months), self.micros);
+        let (years, days, hours) = (months / 12, self.days.into(), micros / HOUR);
+        let parts =
+            [(years, "year"), (months % 12, "mon"), (days, "day"), (hours, "hour"), (micros / MINUTE % 60, "min")];
+        // All parts are written with the opposite sign if the first is negative.
+        let sign = [months, days, micros].into_iter().find(|part| *part != 0).unwrap_or(0).signum();
+        out.extend_from_slice(if sign == 0 { b"@ 0" } else { b"@" });
+        for (value, name) in parts.into_iter().filter(|(value, _)| *value != 0) {
+            let _ = write!(out, " {} {name}{}", sign * value, if sign * value == 1 { "" } else { "s" });
+        }
+        if let seconds @ (..0 | 1..) = sign * (micros % MINUTE) {
+            let _ = write!(out, " {}{}", if seconds < 0 { "-" } else { "" }, seconds.abs() / SECOND);
+            write_fraction((seconds % SECOND).unsigned_abs(), out);
+            out.extend_from_slice(if seconds.abs() == SECOND { b" sec" } else { b" secs" });
+        }
+        out.extend_from_slice(if sign < 0 { b" ago" } else { b"" });
+    }
+
+    fn write_standard(self, out: &mut Vec<u8>) {
+        let (months, days, micros) = (i64::from(self.months), i64::from(self.days), self.micros);
+        let (year_month, has_time) = (format!("{}-{}", months.abs() / 12, months.abs() % 12), days != 0 || micros != 0);
+        let sign = |part: i64| if part < 0 { "-" } else { "+" };
+        let minus = if months < 0 || days < 0 || micros < 0 { "-" } else { "" };
+        let _ = match () {
+            _ if (months != 0 && has_time) || days.signum() * micros.signum() < 0 => {
+                write!(out, "{}{year_month} {days:+} {}", sign(months), sign(micros))
+            }
+            _ if months != 0 => write!(out, "{minus}{year_month}"),
+            _ if days != 0 => write!(out, "{days} "),
+            _ => write!(out, "{}", if has_time { minus } else { "0" }),
+        };
+        if has_time {
+            let start = out.len();
+            write_time(micros, out);
+            if out[start] == b'0' {
+                out.remove(start);
+            }
+        }
     }
 
     fn write_iso(self, out: &mut Vec<u8>) {

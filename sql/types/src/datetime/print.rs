@@ -25,7 +25,7 @@ fn write_fields(fields: [(u64, usize); 3], separator: u8, out: &mut Vec<u8>) {
     out.pop();
 }
 
-fn write_infinity(is_negative: bool, out: &mut Vec<u8>) {
+pub(super) fn write_infinity(is_negative: bool, out: &mut Vec<u8>) {
     out.extend_from_slice(if is_negative { b"-infinity" } else { b"infinity" });
 }
 

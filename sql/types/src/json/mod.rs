@@ -139,6 +139,12 @@ impl<'a> Json<'a> {
         Self(text.trim_ascii())
     }
 
+    /// The value that begins the text, if that is valid.
+    pub fn leading(text: &'a str) -> Self {
+        let text = text.trim_ascii_start();
+        Self(text.get(..value_length(text.as_bytes())).unwrap_or_default())
+    }
+
     pub fn text(self) -> &'a str {
         self.0
     }
@@ -186,6 +192,11 @@ impl<'a> Json<'a> {
         self.members().filter(|(name, _)| name == key).last().map(|(_, value)| value)
     }
 
+    /// The value of the first member with this key, which in a `jsonb` is the only one.
+    pub fn first(self, key: &str) -> Option<Json<'a>> {
+        self.members().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
     /// The element at an index from 0, or from the end if negative.
     pub fn at(self, index: i64) -> Option<Json<'a>> {
         let index = if index < 0 { index + self.elements().count() as i64 } else { index };
@@ -194,7 +205,11 @@ impl<'a> Json<'a> {
 
     pub fn as_string(self) -> Option<Cow<'a, str>> {
         let content = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        Some(if content.contains('\\') { validate::unescape(content).into() } else { content.into() })
+        Some(if content.bytes().any(|byte| byte == b'\\') {
+            validate::unescape(content).into()
+        } else {
+            content.into()
+        })
     }
 
     pub fn as_number(self) -> Option<Numeric> {
@@ -203,7 +218,7 @@ impl<'a> Json<'a> {
 
     /// What `->>` gives: a string's content, nothing for null, and otherwise the JSON text.
     pub fn to_text(self) -> Option<Cow<'a, str>> {
-        self.as_string().or((self.kind() != JsonKind::Null).then_some(self.0.into()))
+        self.as_string().or_else(|| (self.kind() != JsonKind::Null).then_some(self.0.into()))
     }
 
     /// Appends the `jsonb` form.

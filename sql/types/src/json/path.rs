@@ -1,5 +1,7 @@
 //! The grammar of SQL/JSON paths.
 
+use std::ops::RangeInclusive;
+
 use recursive::recursive;
 
 use super::{Json, string_length, write_string};
@@ -8,7 +10,10 @@ use crate::{Error, Result, bail, error};
 
 /// Bounds the depth of the tree, which is dropped recursively.
 const TERMS_MAX: usize = 500;
-const METHODS: [&str; 9] = ["type", "size", "double", "ceiling", "floor", "abs", "number", "string", "boolean"];
+const METHODS: [&str; 13] = [
+    "keyvalue", "integer", "bigint", "decimal", "type", "size", "double", "ceiling", "floor", "abs", "number",
+    "string", "boolean",
+];
 /// Binary operators, from the loosest binding to the tightest.
 const OPERATORS: [&[&str]; 5] =
     [&["||"], &["&&"], &["==", "!=", "<>", "<=", ">=", "<", ">", "starts with"], &["+", "-"], &["*", "/", "%"]];
@@ -46,7 +51,8 @@ pub enum PathExpr {
 pub enum PathStep {
     Member(String),
     AnyMember,
-    Descendants,
+    /// The values at these depths. `last` is the greatest number.
+    Descendants(RangeInclusive<u32>),
     AnyElement,
     /// Indexes, each with an optional end of a range.
     Elements(Vec<(PathExpr, Option<PathExpr>)>),
@@ -171,7 +177,7 @@ impl<'a> Parser<'a> {
 
     fn step(&mut self) -> Result<Option<PathStep>> {
         Ok(Some(if self.take(".**") {
-            PathStep::Descendants
+            PathStep::Descendants(self.levels()?)
         } else if self.take(".*") {
             PathStep::AnyMember
         } else if self.take(".") {
@@ -189,6 +195,24 @@ impl<'a> Parser<'a> {
         } else {
             return Ok(None);
         }))
+    }
+
+    fn levels(&mut self) -> Result<RangeInclusive<u32>> {
+        if !self.take("{") {
+            return Ok(0..=u32::MAX);
+        }
+        let first = self.level()?;
+        let last = if self.take("to") { self.level()? } else { first };
+        self.expect("}").map(|()| first..=last)
+    }
+
+    fn level(&mut self) -> Result<u32> {
+        self.rest = self.rest.trim_start();
+        if self.take("last") {
+            Ok(u32::MAX)
+        } else {
+            self.span(|c| c.is_ascii_digit()).parse().map_err(|_| self.invalid())
+        }
     }
 
     fn indexes(&mut self) -> Result<PathStep> {

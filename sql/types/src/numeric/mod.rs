@@ -101,7 +101,7 @@ impl Numeric {
     /// The value in units of `10^-scale`, rounded, if it is finite and 128 bits hold it.
     #[inline]
     pub fn to_decimal(&self, scale: i8) -> Option<i128> {
-        if let (Class::Finite, Units::Small(units), true) = (self.class, &self.units, self.scale == scale.into()) {
+        if let (Class::Finite, Units::Small(units), true) = (self.class, &self.units, self.scale == i32::from(scale)) {
             return Some(*units);
         }
         match self.round(scale.into()).units {
