@@ -38,7 +38,7 @@ pub(crate) fn register(r: &mut Registry) {
 
     r.function("family(inet) -> int4", |c| c.map1(|inet: Inet| if inet.address.is_ipv4() { 4i32 } else { 6 }));
     r.function("masklen(inet) -> int4", |c| c.map1(|inet: Inet| i32::from(inet.prefix)));
-    r.function("host(inet) -> text", |c| c.map1(|inet: Inet| inet.address.to_string()));
+    r.function("host(inet) -> text", |c| c.map1(|inet: Inet| Inet::host(inet.address).to_string()));
     r.function("abbrev(inet) -> text", |c| c.map1(|inet: Inet| inet.to_string()));
     r.function("abbrev(cidr) -> text", |c| {
         c.map1(|inet: Inet| match inet.address {

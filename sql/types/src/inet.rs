@@ -107,10 +107,13 @@ impl Inet {
 /// Leaves out the prefix of a single host, except in the alternate form `{:#}`.
 impl fmt::Display for Inet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.prefix == self.width() && !f.alternate() {
-            write!(f, "{}", self.address)
-        } else {
-            write!(f, "{}/{}", self.address, self.prefix)
+        match self.address {
+            // PostgreSQL spells the old IPv4-compatible addresses with dots too.
+            IpAddr::V6(address) if (1 << 16..1 << 32).contains(&address.to_bits()) => {
+                write!(f, "::{}", Ipv4Addr::from_bits(address.to_bits() as u32))?;
+            }
+            address => write!(f, "{address}")?,
         }
+        if self.prefix == self.width() && !f.alternate() { Ok(()) } else { write!(f, "/{}", self.prefix) }
     }
 }

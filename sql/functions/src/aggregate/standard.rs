@@ -139,6 +139,7 @@ fn extreme(a: &Aggregation, name: &str) -> Result<Typed> {
         }
     }
     let (value, is_min) = (a.arg(0), name == "min");
+    let value = if matches!(value.ty, Type::Varchar(_) | Type::Name) { value.relabel(Type::Text) } else { value };
     if !value.ty.is_comparable() {
         return Err(undefined(name, &[value.ty]));
     }

@@ -26,11 +26,11 @@ pub(super) fn register(r: &mut Registry) {
     r.rewrite("|| array_cat(anyarray, anyarray) -> anyarray", concatenate);
     r.rewrite("|| array_append arrayPushBack(anyarray, anyelement) -> anyarray", |args| {
         let [array, item] = unpack(args)?;
-        concatenate(vec![array.clone(), construct(vec![item], array.ty)])
+        concatenate(vec![array.clone(), single(item, array.ty)?])
     });
     r.rewrite("|| array_prepend(anyelement, anyarray) -> anyarray", |args| {
         let [item, array] = unpack(args)?;
-        concatenate(vec![construct(vec![item], array.ty.clone()), array])
+        concatenate(vec![single(item, array.ty.clone())?, array])
     });
     r.rewrite("arrayConcat(variadic anyarray) -> anyarray", concatenate);
     r.rewrite("array_fill(anyelement, int4[]) -> anyarray", |args| {
@@ -130,6 +130,15 @@ pub fn array(items: Vec<Typed>) -> Result<Typed> {
 fn ragged_array(items: Vec<Typed>) -> Result<Typed> {
     let (items, ty) = unify_typed("ARRAY", items)?;
     Ok(construct(items, Type::list(ty)))
+}
+
+/// An array of one item. As a further row of a rectangular array, an empty or NULL one adds nothing.
+fn single(item: Typed, ty: Type) -> Result<Typed> {
+    if ty.dimensions() < 2 {
+        return Ok(construct(vec![item], ty));
+    }
+    let is_filled = scalar("notEmpty", [item.clone()])?;
+    Ok(construct(vec![item], ty).only_if(is_filled.expr))
 }
 
 fn construct(items: Vec<Typed>, ty: Type) -> Typed {

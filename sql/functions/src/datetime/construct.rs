@@ -207,24 +207,29 @@ fn move_time(packed: i64, offset: i32) -> i64 {
 /// Periods include their start and not their end, unless the two are equal.
 fn overlaps(args: Vec<Typed>) -> Result<Typed> {
     let [first_start, first_end, second_start, second_end] = unpack(args)?;
-    let period = |start: Typed, end: Typed| -> Result<[Typed; 3]> {
+    let period = |start: Typed, end: Typed| -> Result<[Typed; 2]> {
         let end = if end.ty == Type::Interval { operator("+", [start.clone(), end])? } else { end };
         let bounds = [start, end];
         // With one bound missing, the other is the start and the end is unknown.
         let is_whole = operator("=", bounds.clone())?.expr.is_not_null();
-        let last = scalar("greatest", bounds.clone())?.only_if(is_whole);
-        let first = scalar("least", bounds)?;
-        Ok([first.clone(), last.clone(), first.only_if(last.expr.is_not_null())])
+        Ok([scalar("least", bounds.clone())?, scalar("greatest", bounds)?.only_if(is_whole)])
     };
-    let ([first, first_end, first_if_whole], [second, second_end, second_if_whole]) =
+    let ([first, first_end], [second, second_end]) =
         (period(first_start, first_end)?, period(second_start, second_end)?);
-    let begins_within = |start: &Typed, other: &Typed, other_end: Typed| -> Result<_> {
-        Ok(operator(">", [start.clone(), other.clone()])?.expr.and(operator("<", [start.clone(), other_end])?.expr))
+    let less = |left: &Typed, right: &Typed| operator("<", [left.clone(), right.clone()]);
+    // A period that begins within the other overlaps it. Otherwise the answer is no, if its own end is known.
+    let if_known = |test: Typed, own_end: &Typed| {
+        Typed::new(test.expr.or(Typed::boolean(false).only_if(own_end.expr.clone().is_not_null()).expr), Type::Bool)
     };
-    let begin_together = operator("=", [first.clone(), second.clone()])?
-        .expr
-        .and(operator("=", [first_if_whole, second_if_whole])?.expr);
-    let test =
-        begins_within(&first, &second, second_end)?.or(begins_within(&second, &first, first_end)?).or(begin_together);
-    Ok(Typed::new(test, Type::Bool))
+    let are_whole = first_end.expr.clone().is_not_null().and(second_end.expr.clone().is_not_null());
+    scalar(
+        "multiIf",
+        [
+            less(&second, &first)?,
+            if_known(less(&first, &second_end)?, &first_end),
+            less(&first, &second)?,
+            if_known(less(&second, &first_end)?, &second_end),
+            Typed::boolean(true).only_if(are_whole),
+        ],
+    )
 }

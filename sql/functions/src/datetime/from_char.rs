@@ -2,7 +2,7 @@
 
 use drumlin_types::datetime::{
     Civil, DAY, DAY_NAMES, HOUR, JULIAN_EPOCH_DAYS, MINUTE, MONTH_NAMES, SECOND, checked_date, checked_timestamp,
-    iso_week_start, midnight, tick,
+    iso_week_start, midnight, round_time, tick,
 };
 use drumlin_types::{Error, Result, Zone, bail, error};
 
@@ -147,8 +147,18 @@ impl Fields {
                 *text = text.strip_prefix(',').unwrap_or(text);
                 (Key::Year(4), thousands * 1000 + take_number(text, 3, pattern)?.0)
             }
+            Key::Year(4) if text.starts_with('-') && self.values.is_empty() => {
+                *text = &text[1..];
+                self.values.push((Key::Era, 1));
+                (Key::Year(4), take_number(text, limit, pattern)?.0)
+            }
             key => match (key, take_number(text, limit, pattern)?) {
-                (Key::Fraction(digits), (value, length)) => (Key::Fraction(6), value * tick(length.min(digits) as u8)),
+                (Key::Fraction(3), (value, length)) if pattern.spelling == "MS" => {
+                    (Key::Fraction(3), value * tick(length.min(3) as u8))
+                }
+                (Key::Fraction(digits), (value, length)) => {
+                    (Key::Fraction(6), round_time(value * tick(length.min(6) as u8), Some(digits as u8)))
+                }
                 (Key::Year(digits), (year, length)) => (Key::Year(4), full_year(year, digits, length)),
                 (Key::IsoYear(digits), (year, length)) => (Key::IsoYear(4), full_year(year, digits, length)),
                 (key, (value, _)) => (key, value),
@@ -206,7 +216,8 @@ impl Fields {
             Some(hour) => bail!(INVALID_DATETIME_FORMAT, "hour \"{hour}\" is invalid for the 12-hour clock"),
             None => 0,
         };
-        let (minute, second, micros) = (part(Key::Minute), part(Key::Second), part(Key::Fraction(6)));
+        let (minute, second, micros) =
+            (part(Key::Minute), part(Key::Second), part(Key::Fraction(3)) + part(Key::Fraction(6)));
         if hour > 23 || minute > 59 || second > 59 || micros >= SECOND || part(Key::SecondOfDay) >= DAY / SECOND {
             return Err(out_of_range(text));
         }

@@ -86,6 +86,9 @@ fn query<R: Output>(c: &Call, finish: impl Fn(Option<Vec<String>>) -> Result<R>)
     c.map_rows(|row| {
         let path = &*parsed.get(paths.get(row))?;
         let (root, variables) = (documents.get(row), variables.as_ref().map_or(Json::NULL, |column| column.get(row)));
+        if c.arity() > 2 && variables.kind() != JsonKind::Object {
+            bail!(INVALID_PARAMETER_VALUE, "\"vars\" argument is not an object");
+        }
         let scope = Scope { root, variables, current: root.text(), last: None, is_strict: path.is_strict };
         match scope.evaluate(&path.expr) {
             Ok(items) => finish(Some(items.into_iter().map(Cow::into_owned).collect())),

@@ -1,12 +1,13 @@
 //! `to_char` and `to_number`, whose templates draw a picture of a number. The locale is always C.
 
 use drumlin_types::numeric::Numeric;
-use drumlin_types::{Result, Type, bail};
+use drumlin_types::{Result, Type, bail, error};
 
 use crate::prepared::Prepared;
 use crate::{Registry, scalar, unpack};
 
 const ROMAN_WIDTH: usize = 15;
+const ROMAN_END: i128 = 4000;
 
 pub(super) fn register(r: &mut Registry) {
     r.function("to_char(numeric, text) -> text", |c| {
@@ -14,7 +15,15 @@ pub(super) fn register(r: &mut Registry) {
         c.map2(|value: Numeric, text: &str| pictures.get(text)?.write(&value))
     })
     .keep_decimals();
-    for ty in ["int4", "int8", "float4", "float8"] {
+    r.function("to_char(float4, text) -> text", |c| {
+        let mut pictures = Prepared::by(Picture::parse);
+        c.map2(|value: f32, text: &str| pictures.get(text)?.write_float(value.into(), f32::DIGITS))
+    });
+    r.function("to_char(float8, text) -> text", |c| {
+        let mut pictures = Prepared::by(Picture::parse);
+        c.map2(|value: f64, text: &str| pictures.get(text)?.write_float(value, f64::DIGITS))
+    });
+    for ty in ["int4", "int8"] {
         r.rewrite(&format!("to_char({ty}, text) -> text"), |args| {
             let [value, picture] = unpack(args)?;
             scalar("to_char", [value.cast_to(&Type::NUMERIC)?, picture])
@@ -50,6 +59,8 @@ enum Mark {
     FixedSign(char, char),
     Brackets,
     Compact,
+    /// `B` and `C`, which PostgreSQL accepts and ignores.
+    Nothing,
     Shift,
     Exponent,
     Roman {
@@ -62,7 +73,8 @@ enum Mark {
 }
 
 #[rustfmt::skip]
-const MARKS: [(&str, Mark); 19] = [
+const MARKS: [(&str, Mark); 21] = [
+    ("B", Mark::Nothing), ("C", Mark::Nothing),
     ("9", Mark::Nine), ("0", Mark::Zero), (".", Mark::Point), ("D", Mark::Point), (",", Mark::Comma), ("G", Mark::Comma),
     ("L", Mark::Currency), ("SG", Mark::FixedSign('-', '+')), ("S", Mark::Sign), ("MI", Mark::FixedSign('-', ' ')),
     ("PL", Mark::FixedSign(' ', '+')), ("PR", Mark::Brackets), ("FM", Mark::Compact), ("V", Mark::Shift),
@@ -106,6 +118,9 @@ impl Picture {
         if marks.iter().filter(|mark| matches!(mark, Mark::Point | Mark::Shift)).count() > 1 {
             bail!(SYNTAX_ERROR, "multiple decimal points");
         }
+        if marks.iter().filter(|mark| **mark == Mark::Sign).count() > 1 {
+            bail!(SYNTAX_ERROR, "cannot use \"S\" twice");
+        }
         let digits_after =
             |start: Mark| marks.iter().skip_while(|mark| **mark != start).filter(|mark| mark.is_digit()).count();
         let (fraction, shift) = (digits_after(Mark::Point), digits_after(Mark::Shift));
@@ -116,9 +131,31 @@ impl Picture {
         self.marks.contains(&mark)
     }
 
+    /// A float is rounded as the binary number that it is, and shows no more digits than it is sure to have.
+    fn write_float(&self, value: f64, sure_digits: u32) -> Result<String> {
+        if self.has(Mark::Exponent) || self.shift > 0 || !value.is_finite() {
+            return self.write(&Numeric::from_f64(value));
+        }
+        let fraction = self.fraction.min((sure_digits as usize).saturating_sub(format!("{:.0}", value.abs()).len()));
+        self.with_fraction(fraction).write(&Numeric::parse(&format!("{value:.fraction$}"))?)
+    }
+
+    /// The same picture with fewer digits after the point. Without any, it has no point either.
+    fn with_fraction(&self, fraction: usize) -> Picture {
+        let mut marks = self.marks.clone();
+        for _ in fraction..self.fraction {
+            marks.iter().rposition(|mark| mark.is_digit()).map(|last| marks.remove(last));
+        }
+        marks.retain(|mark| fraction > 0 || *mark != Mark::Point);
+        Picture { marks, fraction, ..*self }
+    }
+
     fn write(&self, value: &Numeric) -> Result<String> {
         if self.has(Mark::Exponent) {
             return self.write_scientific(value);
+        }
+        if self.has(Mark::Point) && (self.fraction == 0 || value.is_nan()) {
+            return self.with_fraction(0).write(value);
         }
         let value = value.mul(&Numeric::parse(&format!("1e{}", self.shift))?)?.round(self.fraction as i32);
         let (is_negative, is_compact) = (value.signum() < 0, self.has(Mark::Compact));
@@ -208,8 +245,14 @@ impl Picture {
     }
 
     fn read(&self, mut text: &str) -> Result<Numeric> {
-        if self.marks.iter().any(|mark| matches!(mark, Mark::Exponent | Mark::Roman { .. })) {
-            bail!(FEATURE_NOT_SUPPORTED, "\"EEEE\" and \"RN\" are not supported for input");
+        if self.has(Mark::Exponent) {
+            bail!(FEATURE_NOT_SUPPORTED, "\"EEEE\" not supported for input");
+        }
+        if self.marks.iter().any(|mark| matches!(mark, Mark::Roman { .. })) {
+            let number = (1..ROMAN_END).find(|number| roman(*number).eq_ignore_ascii_case(text.trim()));
+            return number
+                .map(Numeric::from)
+                .ok_or_else(|| error!(INVALID_TEXT_REPRESENTATION, "invalid Roman numeral"));
         }
         let (mut number, mut is_negative) = (String::new(), false);
         let mut take_sign = |text: &mut &str| {
@@ -254,7 +297,7 @@ fn roman(mut number: i128) -> String {
         (1000, "M"), (900, "CM"), (500, "D"), (400, "CD"), (100, "C"), (90, "XC"), (50, "L"), (40, "XL"), (10, "X"),
         (9, "IX"), (5, "V"), (4, "IV"), (1, "I"),
     ];
-    if !(1..4000).contains(&number) {
+    if !(1..ROMAN_END).contains(&number) {
         return "#".repeat(ROMAN_WIDTH);
     }
     let mut text = String::new();

@@ -235,6 +235,9 @@ impl<'a> Json<'a> {
                         "unsupported Unicode escape sequence: \\u0000 cannot be converted to text"
                     );
                 }
+                if validate::has_lone_surrogate(self.0) {
+                    bail!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type json: half of a surrogate pair");
+                }
                 write_string(&content, out);
             }
             JsonKind::Number if self.0.contains(['e', 'E']) || self.0.starts_with("-0") => {

@@ -128,6 +128,13 @@ impl Scanner<'_> {
     }
 }
 
+/// Such a half is all that [`unescape`] turns into a replacement character which the string does not spell.
+pub(super) fn has_lone_surrogate(string: &str) -> bool {
+    let replacements = |text: &str| unescape(text).matches(char::REPLACEMENT_CHARACTER).count();
+    let is_suspect = string.contains("\\ud") || string.contains("\\uD");
+    is_suspect && replacements(string) > replacements(&string.replace("\\ud", "\\u1").replace("\\uD", "\\u1"))
+}
+
 /// Resolves the escapes in a string's content. Half of a surrogate pair becomes the replacement character.
 pub(super) fn unescape(mut content: &str) -> String {
     let mut text = String::with_capacity(content.len());
