@@ -279,7 +279,8 @@ impl Interval {
         for (value, name) in parts.into_iter().filter(|(value, _)| *value != 0) {
             let _ = write!(out, " {} {name}{}", sign * value, if sign * value == 1 { "" } else { "s" });
         }
-        if let seconds @ (..0 | 1..) = sign * (micros % MINUTE) {
+        let seconds = sign * (micros % MINUTE);
+        if seconds != 0 {
             let _ = write!(out, " {}{}", if seconds < 0 { "-" } else { "" }, seconds.abs() / SECOND);
             write_fraction((seconds % SECOND).unsigned_abs(), out);
             out.extend_from_slice(if seconds.abs() == SECOND { b" sec" } else { b" secs" });
