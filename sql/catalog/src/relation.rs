@@ -215,6 +215,8 @@ pub struct Reference {
     pub relation: Oid,
     /// The numbers and names of the relation's columns at the time.
     pub columns: Vec<(i16, String)>,
+    /// How many of the last `columns` a `*` leaves out.
+    pub unlisted: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -300,6 +302,12 @@ impl Relation {
         self.columns.iter().find(|column| column.number == number)
     }
 
+    /// Whether `*`, and an INSERT without a list, include the column. ClickHouse's MATERIALIZED ones are left out.
+    pub fn lists(&self, column: &Column) -> bool {
+        !(matches!(column.value, Some(ColumnValue::Generated(_)))
+            && self.as_table().is_some_and(|table| table.has_engine))
+    }
+
     /// The place of a column in `columns`.
     pub fn position(&self, name: &str) -> Result<usize> {
         let position = self.columns.iter().position(|column| column.name == name);
@@ -364,8 +372,16 @@ impl Table {
 
     /// The terms of the key, the partition and the indexes.
     pub fn terms(&self) -> impl Iterator<Item = &Term> {
-        let key = self.key.iter().flat_map(KeyPart::terms);
-        key.chain(&self.partition).chain(self.indexes.iter().flat_map(Index::stored_terms))
+        self.terms_with_conditions().map(|(term, _)| term)
+    }
+
+    /// A term of a partial index has the index's condition. It is computed only where that holds, since it may fail
+    /// elsewhere, and so it shares its derived column with no other term.
+    pub fn terms_with_conditions(&self) -> impl Iterator<Item = (&Term, Option<&Expression>)> {
+        let of_all_rows = self.key.iter().flat_map(KeyPart::terms).chain(&self.partition).map(|term| (term, None));
+        of_all_rows.chain(self.indexes.iter().flat_map(|index| {
+            index.stored_terms().map(|term| (term, index.predicate().map(|predicate| &predicate.condition)))
+        }))
     }
 
     pub fn terms_mut(&mut self) -> impl Iterator<Item = &mut Term> {

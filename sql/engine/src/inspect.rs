@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use drumlin_catalog::{ColumnValue, Nulls, PathEntry, Relation, Schema, clickhouse_type_name};
+use drumlin_catalog::{
+    ColumnValue, IndexOrigin, Nulls, PathEntry, Relation, Schema, Table, clickhouse_type_name, key_text, terms_text,
+};
 use drumlin_syntax::{Inspect, NamePattern, QueryText, quote_identifier};
 use drumlin_text::{Case, TextQuery};
 use drumlin_types::{Result, Type, error};
@@ -23,6 +25,7 @@ pub(crate) fn columns(inspect: &Inspect) -> Arc<[Column]> {
         Inspect::DescribeTable(_) | Inspect::DescribeQuery(_) => {
             &["name", "type", "default_type", "default_expression", "comment", "codec_expression", "ttl_expression"]
         }
+        Inspect::ShowIndexes(_) => &["name", "type", "expression"],
         Inspect::Exists(_) => return [Column::new("result", Type::UInt8)].into(),
     };
     names.iter().map(|name| Column::new(*name, Type::Text)).collect()
@@ -57,6 +60,7 @@ pub(crate) async fn run(scope: &Arc<Scope>, inspect: &Inspect, source: &str) -> 
                 describe_query(scope, query.tree()?, "").map_err(without_position)?
             }
         },
+        Inspect::ShowIndexes(name) => describe_indexes(scope.relation(name)?.table()?),
         Inspect::DescribeQuery(query) => describe_query(scope, query, source)?,
         Inspect::Exists(name) => vec![vec![u8::from(scope.find_relation(name)?.is_some()).into()]],
     };
@@ -114,6 +118,19 @@ fn describe_relation(scope: &Scope, relation: &Relation) -> Vec<Vec<ScalarValue>
         description(&column.name, ty, [kind, &value, comment, codec])
     };
     relation.columns.iter().map(describe).collect()
+}
+
+fn describe_indexes(table: &Table) -> Vec<Vec<ScalarValue>> {
+    let key = (!table.key.is_empty()).then(|| ["PRIMARY".to_owned(), "key".to_owned(), key_text(&table.key)]);
+    let indexes = table.indexes.iter().map(|index| {
+        let method = match &index.origin {
+            IndexOrigin::Skip { method } => method.to_string(),
+            IndexOrigin::Postgres { .. } if index.is_unique() => "unique".to_owned(),
+            IndexOrigin::Postgres { method, .. } => method.clone(),
+        };
+        [index.name.clone(), method, terms_text(&index.terms)]
+    });
+    key.into_iter().chain(indexes).map(|row| row.map(ScalarValue::from).into()).collect()
 }
 
 fn describe_query(scope: &Arc<Scope>, query: &sqlparser::ast::Query, source: &str) -> Result<Vec<Vec<ScalarValue>>> {

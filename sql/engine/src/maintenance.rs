@@ -12,6 +12,7 @@ use futures::FutureExt;
 
 use crate::context::StatementContext;
 use crate::expiry;
+use crate::namespace::undefined_table;
 use crate::scope::Scope;
 
 pub(crate) async fn run(cx: &mut StatementContext, command: &Maintenance) -> Result<&'static str> {
@@ -30,6 +31,15 @@ pub(crate) async fn run(cx: &mut StatementContext, command: &Maintenance) -> Res
         }
         // Parts carry their own statistics, which are never out of date.
         Maintenance::Analyze { tables } => maintained_tables(&scope, tables).map(|_| "ANALYZE"),
+        Maintenance::Reindex { name, is_index } => {
+            let table = match is_index {
+                true => scope.find_index(name)?.ok_or_else(|| undefined_table(name))?.0,
+                false => scope.relation(name)?,
+            };
+            table.table()?;
+            scope.require(&table, Privileges::MAINTAIN)?;
+            bring_up_to_date(&scope, &table).await.map(|()| "REINDEX")
+        }
         Maintenance::Lock { tables, blocks_writers, no_wait } => {
             for table in tables {
                 lock(cx, table, *blocks_writers, *no_wait).await?;

@@ -106,7 +106,9 @@ impl Names {
             let inner = source_as_provider(&table.source)?;
             table.source = provider_as_source(Arc::new(SomeColumns { inner, readable, refusal: denied() }));
         }
-        Ok(Source::Table(Table { schema, ..table }))
+        let unlisted = reference.columns.iter().rev().take(reference.unlisted);
+        let system_columns = unlisted.filter(|(number, _)| position(*number).is_some()).count();
+        Ok(Source::Table(Table { schema, system_columns, ..table }))
     }
 }
 
@@ -135,8 +137,12 @@ impl Resolver for Names {
         }
         match self.find(name, enclosing.is_none())? {
             Some(Found::Stored(relation)) => {
-                let columns = relation.columns.iter().map(|column| (column.number, column.name.clone())).collect();
-                let reference = Reference { name: name.to_vec(), relation: relation.oid, columns };
+                let (listed, unlisted): (Vec<_>, Vec<_>) =
+                    relation.columns.iter().partition(|column| relation.lists(column));
+                let columns =
+                    listed.iter().chain(&unlisted).map(|column| (column.number, column.name.clone())).collect();
+                let reference =
+                    Reference { name: name.to_vec(), relation: relation.oid, columns, unlisted: unlisted.len() };
                 let source = self.open(&relation, &reference, &authority)?;
                 let mut references = self.references.borrow_mut();
                 if references.iter().all(|earlier| earlier.name != name) {

@@ -13,9 +13,9 @@ use datafusion::physical_expr::PhysicalExpr;
 use drumlin_binder::{Binder, Constant, Resolver, View};
 use drumlin_catalog::{ColumnValue, KeyPart, Nulls, Relation, Term};
 use drumlin_functions::{QueryContext, Typed};
-use drumlin_part::{ColumnId, Derivation, DerivedColumn, KeyElement, TableLayout};
+use drumlin_part::{ColumnId, Derivation, DerivedColumn, DocumentFormat, DocumentPath, KeyElement, TableLayout};
 use drumlin_planner::{Planner, QueryPlanner};
-use drumlin_scan::{MergeTreeTable, TableScanInfo, part_error};
+use drumlin_scan::{JsonDocuments, MergeTreeTable, TableScanInfo, json_path, part_error};
 use drumlin_syntax::Expression;
 use drumlin_types::{CastContext, Result, Type, bail, zero_value};
 use itertools::Itertools;
@@ -156,9 +156,9 @@ impl OpenTable {
         config.options_mut().extensions.insert(QueryContext::default());
         let planner = planner.query(config, None);
         let mut derived = Vec::new();
-        let is_derived = |term: &&Term| relation.columns.iter().all(|column| column.id != term.column);
-        for term in table.terms().filter(is_derived).unique_by(|term| term.column) {
-            let expr = binder.term(&term.expression)?;
+        let is_derived = |(term, _): &(&Term, _)| relation.columns.iter().all(|column| column.id != term.column);
+        for (term, condition) in table.terms_with_conditions().filter(is_derived).unique_by(|(term, _)| term.column) {
+            let expr = binder.term(&term.expression.only_where(condition))?;
             layout.derived.push(derive(term.column, &expr, relation, &schema, &planner)?);
             // The same expression in a query may mean something else in the session's zone.
             derived.extend(is_immutable(&expr).then_some((term.column, expr)));
@@ -236,8 +236,10 @@ fn stored_layout(relation: &Relation) -> Result<TableLayout> {
         kind: index.kind.clone(),
         granularity: index.granularity,
     };
+    let documents = relation.columns.iter().filter(|column| matches!(column.ty, Type::Json | Type::Jsonb));
     let table = relation.table()?;
     Ok(TableLayout {
+        documents: documents.map(|column| (column.id, Arc::new(JsonDocuments) as Arc<dyn DocumentFormat>)).collect(),
         key: table.key.iter().map(element).collect(),
         partition: ids(&table.partition),
         indexes: table.indexes.iter().map(index).collect(),
@@ -259,13 +261,15 @@ fn derive(
     let schema = Arc::new(schema.project(&positions)?);
     let expr = planner.expr(expr, &schema, &[])?;
     let inputs = positions.iter().map(|position| relation.columns[*position].id).collect();
-    Ok(DerivedColumn { id, data_type: expr.data_type(&schema)?, inputs, function: Arc::new(Computed { expr, schema }) })
+    let (data_type, path) = (expr.data_type(&schema)?, json_path(&expr).map(|(_, path)| path));
+    Ok(DerivedColumn { id, data_type, inputs, function: Arc::new(Computed { expr, schema, path }) })
 }
 
 #[derive(Debug)]
 struct Computed {
     expr: Arc<dyn PhysicalExpr>,
     schema: SchemaRef,
+    path: Option<DocumentPath>,
 }
 
 impl Derivation for Computed {
@@ -274,5 +278,9 @@ impl Derivation for Computed {
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), inputs.to_vec(), &options)?;
         let values = self.expr.evaluate(&batch).and_then(|values| values.into_array(rows));
         values.map_err(|error| drumlin_part::Error::External(Box::new(error)))
+    }
+
+    fn document_path(&self) -> Option<&DocumentPath> {
+        self.path.as_ref()
     }
 }

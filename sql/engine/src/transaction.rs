@@ -68,6 +68,10 @@ impl Transactions {
         self.number
     }
 
+    pub fn savepoint_count(&self) -> usize {
+        self.savepoints.len()
+    }
+
     pub fn is_open(&self) -> bool {
         self.open.is_some()
     }

@@ -72,7 +72,7 @@ impl Planning {
         if has_correlated {
             plan = logical::decorrelate(plan, &self.session)?;
         }
-        self.lower_in_order(&logical::push_down(plan)?, results).await
+        self.lower_in_order(&logical::read_paths_early(logical::push_down(plan)?)?, results).await
     }
 
     /// Applies the rules that work on operators.

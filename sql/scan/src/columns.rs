@@ -1,5 +1,6 @@
 //! Everything that a scan can read, and the expressions over it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -12,19 +13,23 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr, create_physical_expr};
 use drumlin_functions::{Hint, hint};
-use drumlin_part::ColumnId;
+use drumlin_part::{ColumnId, DocumentPath, Part, TableLayout};
 
 use crate::TableScanInfo;
 use crate::error::Result;
+use crate::json_paths::json_path;
 
-/// The table's columns, then its row address if that is asked for, then its derived columns.
+/// The table's columns, then its row address if that is asked for, then its derived columns and JSON paths.
 /// All expressions of a scan refer to this list.
 #[derive(Debug)]
 pub(crate) struct Columns {
     pub schema: SchemaRef,
+    pub layout: Arc<TableLayout>,
     /// `None` stands for the row address.
     ids: Vec<Option<ColumnId>>,
     derived: Vec<Derived>,
+    /// The position of each path's column, by the position of its documents and its keys.
+    paths: HashMap<(usize, DocumentPath), usize>,
 }
 
 #[derive(Debug)]
@@ -55,7 +60,28 @@ impl Columns {
             ids.push(Some(*id));
         }
         let conditions = filters.iter().map(compile).collect::<Result<_>>()?;
-        Ok((Self { schema: Arc::new(Schema::new(fields)), ids, derived }, conditions))
+        let schema = Arc::new(Schema::new(fields));
+        Ok((Self { schema, layout: layout.clone(), ids, derived, paths: HashMap::new() }, conditions))
+    }
+
+    /// Adds the JSON paths that these parts store on their own.
+    pub fn add_paths<'a>(&mut self, parts: impl Iterator<Item = &'a Part>) {
+        if self.layout.documents.is_empty() {
+            return;
+        }
+        self.layout = self.layout.with_stored_paths(parts);
+        let mut fields = self.schema.fields().to_vec();
+        for column in &self.layout.derived {
+            if let Some(path) = column.function.document_path()
+                && let Some(documents) = self.ids.iter().position(|id| id.as_slice() == column.inputs)
+            {
+                // An index on the path comes first in the list, and its column is the one to prune by.
+                self.paths.entry((documents, path.clone())).or_insert(fields.len());
+                fields.push(Arc::new(Field::new(path.join("."), column.data_type.clone(), true)));
+                self.ids.push(Some(column.id));
+            }
+        }
+        self.schema = Arc::new(Schema::new(fields));
     }
 
     pub fn id(&self, position: usize) -> Option<ColumnId> {
@@ -72,7 +98,20 @@ impl Columns {
             return Some(column.index());
         }
         let is_it = |derived: &&Derived| (derived.stored || !stored_only) && derived.expr.eq(expr);
-        self.derived.iter().find(is_it).map(|derived| derived.position)
+        self.derived.iter().find(is_it).map(|derived| derived.position).or_else(|| self.stored_path(expr))
+    }
+
+    pub fn find_derived(&self, is_it: impl Fn(&PhysicalExprRef) -> bool) -> Option<ColumnId> {
+        self.id(self.derived.iter().find(|derived| is_it(&derived.expr))?.position)
+    }
+
+    pub fn path_position(&self, documents: usize, path: DocumentPath) -> Option<usize> {
+        self.paths.get(&(documents, path)).copied()
+    }
+
+    fn stored_path(&self, expr: &PhysicalExprRef) -> Option<usize> {
+        let (documents, path) = (!self.paths.is_empty()).then(|| json_path(expr))??;
+        self.path_position(documents, path)
     }
 }
 
@@ -105,9 +144,9 @@ impl Formula {
         Ok((Self { expr: cut.data, schema: Arc::new(Schema::new(fields)) }, inputs))
     }
 
-    /// The formula over the columns that `expr` names, and their positions.
+    /// The formula over the columns and JSON paths that `expr` names, and their positions.
     pub fn over_columns(expr: &PhysicalExprRef, columns: &Columns) -> Result<(Self, Vec<usize>)> {
-        let (formula, inputs) = Self::cut(expr, columns, &|_| false)?;
+        let (formula, inputs) = Self::cut(expr, columns, &|part| columns.stored_path(part).is_some())?;
         Ok((formula, inputs.iter().filter_map(|input| columns.position(input, true)).collect()))
     }
 

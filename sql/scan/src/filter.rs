@@ -16,6 +16,7 @@ use recursive::recursive;
 
 use crate::columns::{Columns, Formula, hinted_call, literal};
 use crate::error::Result;
+use crate::implied::implied_by;
 
 /// The rows for which every condition is true.
 pub(crate) fn translate(conditions: &[PhysicalExprRef], columns: &Columns) -> Result<Filter> {
@@ -85,6 +86,12 @@ impl Translator<'_> {
             };
             return Ok(Filter::Column { column, test, negated: negated != inverse });
         }
+        let filter = self.computed(expr, negated)?;
+        let implied = if negated { Vec::new() } else { implied_by(expr, self.columns) };
+        Ok(if implied.is_empty() { filter } else { Filter::And(std::iter::once(filter).chain(implied).collect()) })
+    }
+
+    fn computed(&self, expr: &PhysicalExprRef, negated: bool) -> Result<Filter> {
         let (formula, columns) = self.formula(expr)?;
         match columns[..] {
             [column] if !is_volatile(expr) => Ok(Filter::Column { column, test: Test::Opaque(formula), negated }),

@@ -16,6 +16,8 @@ mod error;
 mod exec;
 mod filter;
 mod granule;
+mod implied;
+mod json_paths;
 mod operand;
 mod rows;
 mod rules;
@@ -27,5 +29,6 @@ mod work;
 
 pub use context::ScanContext;
 pub use error::{part_error, store_error};
+pub use json_paths::{JsonDocuments, json_path};
 pub use rules::fold_into_scans;
 pub use table::{MergeTreeTable, ROW_ADDRESS, TableScanInfo};

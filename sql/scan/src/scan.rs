@@ -27,17 +27,20 @@ impl Scan {
     pub fn new(
         table: Arc<TableScanInfo>,
         context: Arc<ScanContext>,
-        columns: Columns,
+        mut columns: Columns,
         conditions: Vec<PhysicalExprRef>,
     ) -> Result<Self> {
         let data = context.tables.table_data(table.id).map_err(|error| DataFusionError::from(store_error(error)))?;
+        if context.use_pushdown {
+            columns.add_paths(data.parts().iter().map(|stored| &*stored.part));
+        }
         let translate = if context.use_pushdown { filter::translate } else { filter::translate_plainly };
         let filter = Arc::new(translate(&conditions, &columns)?);
         Ok(Self { table, context, data, columns, conditions, filter })
     }
 
     pub fn layout(&self) -> &Arc<TableLayout> {
-        &self.table.layout
+        &self.columns.layout
     }
 
     pub fn prune(&self, segment: &Arc<Segment>, filter: &Filter) -> Result<SegmentFilter> {

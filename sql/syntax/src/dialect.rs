@@ -53,6 +53,9 @@ const CLICKHOUSE_TYPES: &[&str] = &[
     "UUID",
 ];
 
+/// `respell` puts this between `(row)` and `.*`, where it ends the expression before sqlparser can refuse the star.
+const END_OF_ROW: Token = Token::Char('\\');
+
 #[derive(Debug)]
 pub(crate) struct TwoDialects;
 
@@ -89,7 +92,7 @@ impl Dialect for TwoDialects {
 
     also! {
         supports_array_join_syntax supports_dictionary_syntax supports_global_in supports_group_by_with_modifier
-        supports_limit_by supports_prewhere supports_select_expr_star supports_settings supports_tuple_element_access
+        supports_insert_format supports_limit_by supports_prewhere supports_select_wildcard_except supports_select_expr_star supports_settings supports_tuple_element_access
         supports_with_fill
     }
 
@@ -139,6 +142,7 @@ impl Dialect for TwoDialects {
             | Token::DoubleTildeAsterisk
             | Token::ExclamationMarkDoubleTilde
             | Token::ExclamationMarkDoubleTildeAsterisk => Some(Ok(self.prec_value(Precedence::PgOther))),
+            token if *token == END_OF_ROW => Some(Ok(self.prec_value(Precedence::DoubleColon))),
             // After a default, `NOT NULL` is a constraint.
             token if is_word(token, "not") && is_word(ahead(parser, 1), "null") => Some(Ok(self.prec_unknown())),
             _ => POSTGRES.get_next_precedence(parser),
@@ -153,6 +157,7 @@ impl Dialect for TwoDialects {
             }
             Token::Minus | Token::Plus => return Some(signed(parser)),
             Token::LParen if begins_lambda(parser) => return Some(lambda(parser)),
+            _ if begins_bare_query(parser) => return Some(parser.parse_query().map(Expr::Subquery)),
             Token::Word(word) => word,
             _ => return None,
         };
@@ -176,6 +181,9 @@ impl Dialect for TwoDialects {
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Parsed<Expr>> {
+        if parser.consume_token(&END_OF_ROW) {
+            return Some(Ok(left.clone()));
+        }
         let negated = is_word(ahead(parser, 0), "not");
         let skipped = usize::from(negated);
         let is_symmetric =
@@ -231,6 +239,27 @@ fn begins_clause(keyword: Keyword) -> bool {
             | INTO
             | RETURNING
     )
+}
+
+/// Whether the parenthesis just behind holds a query that sqlparser would take for an expression:
+/// `(VALUES (1))` or `((SELECT 1) UNION (SELECT 2))`.
+fn begins_bare_query(parser: &Parser) -> bool {
+    if parser.index() == 0 || parser.get_current_token().token != Token::LParen {
+        return false;
+    }
+    if *ahead(parser, 0) != Token::LParen {
+        return is_word(ahead(parser, 0), "values") && *ahead(parser, 1) == Token::LParen;
+    }
+    let depth = (0..).take_while(|count| *ahead(parser, *count) == Token::LParen).count();
+    if !["select", "with", "values"].iter().any(|word| is_word(ahead(parser, depth), word)) {
+        return false;
+    }
+    let depths = (0..).scan(0, |depth, count| {
+        *depth += i32::from(*ahead(parser, count) == Token::LParen) - i32::from(*ahead(parser, count) == Token::RParen);
+        (*depth > 0 && *ahead(parser, count) != Token::EOF).then_some(())
+    });
+    let after = ahead(parser, depths.count() + 1);
+    ["union", "intersect", "except", "order", "limit"].iter().any(|word| is_word(after, word))
 }
 
 /// A sign binds more tightly than `^` and `AT TIME ZONE`.
@@ -332,6 +361,11 @@ fn symmetric_between(parser: &mut Parser, value: &Expr, negated: bool, precedenc
 /// Keeps the spelling, which sqlparser's own variants would lose.
 fn clickhouse_type(parser: &mut Parser) -> Parsed<DataType> {
     let name = ObjectName::from(parser.parse_identifier()?);
+    // The limits of ClickHouse's `JSON(max_dynamic_paths = 100)` only tune its storage.
+    let is_limit = |token: &Token| matches!(token, Token::Word(word) if word.value.starts_with("max_dynamic_"));
+    if *ahead(parser, 0) == Token::LParen && is_limit(ahead(parser, 1)) {
+        parser.parse_parenthesized(|parser| parser.parse_comma_separated(Parser::parse_expr))?;
+    }
     Ok(DataType::Custom(name, parser.parse_optional_type_modifiers()?.unwrap_or_default()))
 }
 

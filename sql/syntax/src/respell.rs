@@ -31,54 +31,43 @@ pub(crate) fn respell(statement: Vec<Lexeme>) -> Result<Vec<Lexeme>> {
     check_depth(&statement)?;
     let mut output: Vec<Lexeme> = Vec::with_capacity(statement.len());
     let mut input = statement.into_iter();
-    let mut in_similar_substring = false;
+    // Replacements that an earlier token has decided on, each for the token that has so many after it.
+    let mut deferred: Vec<(usize, Replacement)> = Vec::new();
     while let Some(mut lexeme) = input.next() {
-        let Token::Word(word) = &mut lexeme.token.token else {
-            output.push(lexeme);
-            continue;
-        };
         let around = Around { before: &output, after: input.as_slice() };
-        if word.quote_style.is_some() || *around.previous() == Token::Period || around.is_plain_name(word.keyword) {
+        if let Token::Word(word) = &mut lexeme.token.token
+            && (*around.previous() == Token::Period || around.is_plain_name(word.keyword))
+        {
             word.keyword = Keyword::NoKeyword;
+        }
+        let token = &lexeme.token.token;
+        let replacement = if let Some((_, replacement)) = deferred.pop_if(|(after, _)| *after == input.len()) {
+            Some(replacement)
+        } else if let Some((now, ahead, later)) = around.paired_replacement(token) {
+            deferred.push((input.len() - ahead - 1, later));
+            Some(now)
+        } else {
+            around.replacement(token)
+        };
+        if let Some((text, skipped)) = replacement {
+            lexeme.bytes.end = input.by_ref().take(skipped).last().map_or(lexeme.bytes.end, |last| last.bytes.end);
+            output.extend(in_place_of(&lexeme, text)?);
+        } else if let Some((operator, length)) = around.schema_operator(token) {
+            lexeme.bytes.end = input.nth(length - 1).map_or(lexeme.bytes.end, |last| last.bytes.end);
+            lexeme.token.token = operator;
             output.push(lexeme);
-            continue;
-        }
-        if word.keyword == Keyword::OPERATOR
-            && let Some((operator, length)) = around.schema_operator()
-        {
-            let end = input.nth(length - 1).map_or(lexeme.bytes.end, |last| last.bytes.end);
-            output.push(Lexeme {
-                token: TokenWithSpan::new(operator, lexeme.token.span),
-                bytes: lexeme.bytes.start..end,
-            });
-            continue;
-        }
-        if word.keyword == Keyword::EXCLUDE
-            && let Some((excluded, length)) = around.frame_exclusion()
-        {
+        } else if let Some((excluded, length)) = around.frame_exclusion(token) {
             input.nth(length - 1);
             move_exclusion(&mut output, excluded, &lexeme)?;
-            continue;
-        }
-        // `substring(s SIMILAR p ESCAPE e)` is the newer spelling of `substring(s FROM p FOR e)`.
-        let replacement = match word.keyword {
-            Keyword::SIMILAR if keyword(around.next(0)) != Keyword::TO => {
-                in_similar_substring = true;
-                Some(("FROM", 0))
-            }
-            Keyword::ESCAPE if std::mem::take(&mut in_similar_substring) => Some(("FOR", 0)),
-            _ => around.replacement(&lexeme.token.token),
-        };
-        let Some((text, skipped)) = replacement else {
+        } else {
             output.push(lexeme);
-            continue;
-        };
-        let end = input.by_ref().take(skipped).last().map_or(lexeme.bytes.end, |last| last.bytes.end);
-        lexeme.bytes.end = end;
-        output.extend(in_place_of(&lexeme, text)?);
+        }
     }
     Ok(output)
 }
+
+/// The text that stands in for a token, and for so many of the tokens after it.
+type Replacement = (&'static str, usize);
 
 fn in_place_of(original: &Lexeme, text: &str) -> Result<Vec<Lexeme>> {
     let place = |new: Lexeme| Lexeme {
@@ -146,7 +135,10 @@ impl Around<'_> {
     }
 
     /// The operator in `(pg_catalog.+)` or `(+)`, and the number of tokens that spell it.
-    fn schema_operator(&self) -> Option<(Token, usize)> {
+    fn schema_operator(&self, token: &Token) -> Option<(Token, usize)> {
+        if keyword(token) != Keyword::OPERATOR {
+            return None;
+        }
         let is_qualified = is_word(self.next(1), "pg_catalog") && *self.next(2) == Token::Period;
         let at = if is_qualified { 3 } else { 1 };
         let is_symbol = !matches!(self.next(at), Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_));
@@ -154,7 +146,10 @@ impl Around<'_> {
     }
 
     /// What the `EXCLUDE` at the end of a window names, and the number of tokens that spell it.
-    fn frame_exclusion(&self) -> Option<(&'static str, usize)> {
+    fn frame_exclusion(&self, token: &Token) -> Option<(&'static str, usize)> {
+        if keyword(token) != Keyword::EXCLUDE {
+            return None;
+        }
         let exclusions = [("current", 2), ("group", 1), ("ties", 1)];
         exclusions
             .into_iter()
@@ -183,11 +178,77 @@ impl Around<'_> {
         is_placed && is_name(self.next(0))
     }
 
-    /// The text that stands in for `word` and so many of the tokens after it.
-    fn replacement(&self, word: &Token) -> Option<(&'static str, usize)> {
+    /// How far ahead the first token is that `is_sought` accepts, among those from `start` to the closing bracket.
+    fn find(&self, start: usize, is_sought: impl Fn(&Token) -> bool) -> Option<usize> {
+        let mut depth = 0usize;
+        for ahead in start..self.after.len() {
+            match self.next(ahead) {
+                token if depth == 0 && is_sought(token) => return Some(ahead),
+                Token::LParen | Token::LBracket => depth += 1,
+                Token::RParen | Token::RBracket => depth = depth.checked_sub(1)?,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// A replacement for `token`, with how far ahead a second one is needed.
+    fn paired_replacement(&self, token: &Token) -> Option<(Replacement, usize, Replacement)> {
+        use Keyword::*;
+        match (token, keyword(token)) {
+            // ClickHouse's `x IN [1, 2]`.
+            (Token::LBracket, _) if keyword(self.previous()) == IN => {
+                Some((("(", 0), self.find(0, |token| *token == Token::RBracket)?, (")", 0)))
+            }
+            // `substring(s SIMILAR p ESCAPE e)` is the newer spelling of `substring(s FROM p FOR e)`.
+            (_, SIMILAR) if keyword(self.next(0)) != TO => {
+                Some((("FROM", 0), self.find(0, |token| keyword(token) == ESCAPE)?, ("FOR", 0)))
+            }
+            // sqlparser's FETCH takes only a literal.
+            (_, FETCH) if matches!(keyword(self.next(0)), FIRST | NEXT) && *self.next(1) == Token::LParen => {
+                let unit = self.find(2, |token| *token == Token::RParen)? + 1;
+                (keyword(self.next(unit + 1)) == ONLY).then_some((("LIMIT", 1), unit, ("", 1)))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether `AS` here is followed by a function's columns and their types, and by no alias.
+    fn begins_column_definitions(&self) -> bool {
+        use Keyword::*;
+        *self.previous() == Token::RParen
+            && *self.next(0) == Token::LParen
+            && is_name(self.next(1))
+            && !matches!(keyword(self.next(1)), VALUES | INSERT | UPDATE | DELETE | MERGE)
+            && matches!(self.next(2), Token::Word(_))
+    }
+
+    fn replacement(&self, word: &Token) -> Option<Replacement> {
         use Keyword::*;
         let (previous, next) = (keyword(self.previous()), keyword(self.next(0)));
+        let is_last = |ahead| *self.next(ahead) == Token::EOF;
         Some(match keyword(word) {
+            NoKeyword if *word == Token::Period && *self.previous() == Token::RParen && *self.next(0) == Token::Mul => {
+                ("\\ .", 0)
+            }
+            NoKeyword
+                if *word == Token::DoubleColon
+                    && next == INTERVAL
+                    && matches!(keyword(self.next(1)), PRECEDING | FOLLOWING) =>
+            {
+                matches!(self.previous(), Token::SingleQuotedString(_)).then_some(("", 1))?
+            }
+            // The semicolon keeps a query from taking these for ClickHouse's `GROUP BY ... WITH`.
+            WITH if next == DATA && is_last(1) => ("; WITH", 0),
+            WITH if next == NO && keyword(self.next(1)) == DATA && is_last(2) => ("; WITH", 0),
+            AS if self.begins_column_definitions() => ("AS record", 0),
+            ALL if previous == BY
+                && is_name(self.next(0))
+                && *self.next(1) != Token::Eq
+                && !is_word(self.next(0), "settings") =>
+            {
+                ("", 0)
+            }
             TABLE if self.begins_table_query() => ("SELECT * FROM", 0),
             ONLY if matches!(previous, FROM | JOIN | UPDATE | USING | INTO) && is_name(self.next(0)) => ("", 0),
             LIKE if self.is_quantifier(0) => ("~~", 0),

@@ -55,6 +55,11 @@ impl Expression {
         parse_once(&self.tree, || parse_expression(&self.text))
     }
 
+    /// The expression where `condition` holds, and NULL elsewhere.
+    pub fn only_where(&self, condition: Option<&Self>) -> Self {
+        condition.map_or_else(|| self.clone(), |condition| Self::new(format!("CASE WHEN {condition} THEN {self} END")))
+    }
+
     /// The column's name, if the expression is no more than that.
     pub fn as_column(&self) -> Option<String> {
         let mut expr: &Expr = self.tree().ok()?;

@@ -32,6 +32,12 @@ fn reads_what_sqlparser_alone_does_not() {
             "SELECT CAST(1, 'Nullable(Int8)'), x::Map(String, UInt8)",
             "SELECT CAST(1 AS Nullable(Int8)), x::Map(String, UInt8)",
         ),
+        ("SELECT a IN [1, b[2]] FETCH FIRST (1 + 1) ROWS ONLY", "SELECT a IN (1, b[2]) LIMIT (1 + 1)"),
+        (
+            "SELECT substring(a SIMILAR b ESCAPE c) FROM f() AS (a int)",
+            "SELECT SUBSTRING(a FROM b FOR c) FROM f() AS record (a INT)",
+        ),
+        ("SELECT a = ANY (VALUES (1), (2))", "SELECT a = ANY(VALUES (1), (2))"),
         ("SELECT a[1:2], a[:n], a[n:], (r).*, r.1", "SELECT a[1:2], a[:n], a[n:], (r).*, r.1"),
     ] {
         assert_eq!(query(sql), plain);

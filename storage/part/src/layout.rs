@@ -54,7 +54,7 @@ pub trait Derivation: Debug + Send + Sync {
     /// `inputs` hold `rows` values each, in their columns' types. So must the result.
     fn compute(&self, inputs: &[ArrayRef], rows: usize) -> Result<ArrayRef>;
 
-    /// The path that it reads from its one input, for the columns that [`TableLayout::with_stored_paths`] adds.
+    /// The path that it reads from its one input, if that is all it does. Segments that store the path serve it.
     fn document_path(&self) -> Option<&DocumentPath> {
         None
     }

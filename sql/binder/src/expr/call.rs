@@ -241,7 +241,7 @@ impl Binder<'_> {
         let captured_before: Vec<_> = self.enclosing.iter().map(|enclosing| enclosing.captures.0.len()).collect();
         let inside = Clause { subqueries: context.clause.subqueries, ..Clause::plain(AGGREGATE_ARGUMENTS) };
         let call = self.aggregate_call(function, list, context.with_clause(inside))?;
-        let mut value = self.resolver.registry().aggregate(name, call)?;
+        let mut value = self.resolve_aggregate(name, list.arguments, call)?;
 
         // An aggregate belongs to the innermost query whose columns it uses.
         let mut level = self.enclosing.len();

@@ -156,7 +156,7 @@ impl Binder<'_> {
         if is_row(left) && (is_row(right) || matches!(unparenthesized(right), ast::Expr::Subquery(_))) {
             return compare_rows(self.bind_fields(left, context)?, symbol, self.bind_fields(right, context)?);
         }
-        let operands = [self.bind(left, context)?, self.bind(right, context)?];
+        let operands = self.bind_operands(symbol, [left, right], context)?;
         self.resolver.registry().scalar(symbol, operands)
     }
 
@@ -185,8 +185,14 @@ impl Binder<'_> {
         context: Context,
     ) -> Result<Typed> {
         let as_rows = is_row(operand) && is_row(low) && is_row(high);
-        let mut bind = |expr| if as_rows { self.bind_fields(expr, context) } else { self.bind_all([expr], context) };
-        let (value, low, high) = (bind(operand)?, bind(low)?, bind(high)?);
+        let [value, low, high] = match as_rows {
+            true => {
+                [self.bind_fields(operand, context)?, self.bind_fields(low, context)?, self.bind_fields(high, context)?]
+            }
+            false => {
+                functions::unpack(self.bind_operands("<=", [operand, low, high], context)?)?.map(|value| vec![value])
+            }
+        };
         let (to_low, to_high) = if negated { ("<", ">") } else { (">=", "<=") };
         let bounds = vec![compare_rows(value.clone(), to_low, low)?.expr, compare_rows(value, to_high, high)?.expr];
         Ok(if negated { any(bounds) } else { all(bounds) })
@@ -200,7 +206,8 @@ impl Binder<'_> {
         context: Context,
     ) -> Result<Typed> {
         if !(is_row(operand) && list.iter().all(is_row)) {
-            return functions::in_list(self.bind(operand, context)?, self.bind_all(list, context)?, negated);
+            let mut values = self.bind_operands("=", std::iter::once(operand).chain(list), context)?;
+            return functions::in_list(values.remove(0), values, negated);
         }
         let row = self.bind_fields(operand, context)?;
         let matches = |candidate| Ok(compare_rows(row.clone(), "=", self.bind_fields(candidate, context)?)?.expr);

@@ -4,6 +4,7 @@ mod call;
 mod cast;
 mod column;
 mod compare;
+mod json_values;
 mod literal;
 mod special;
 mod subquery;

@@ -73,6 +73,15 @@ fn readers(cx: &StatementContext, relation: &Relation, column: &Column) -> Resul
 
 pub(super) async fn drop(cx: &mut StatementContext, relation: &Arc<Relation>, name: &str, cascade: bool) -> Result<()> {
     let column = &relation.columns[relation.position(name)?];
+    for other in relation.columns.iter().rev().filter(|_| cascade) {
+        if let Some(ColumnValue::Generated(expression)) = &other.value
+            && expression.mentions(&relation.name, name)?
+            && let present = cx.relation(relation.oid)?
+            && present.column(&other.name).is_some()
+        {
+            Box::pin(drop(cx, &present, &other.name, true)).await?;
+        }
+    }
     let mut doomed = readers(cx, relation, column)?;
     if !cascade && !doomed.is_empty() {
         return Err(drop::still_needed(&format!("column {name} of table {}", relation.name), &doomed));
@@ -99,6 +108,7 @@ pub(super) async fn change(
     let subject = format!("column \"{name}\" of relation \"{}\"", draft.relation.name);
     let is_not = |what: &str| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} is not {what} column");
     let column = draft.column_mut(name)?;
+    let is_nullable = column.nulls == Nulls::Allowed;
     match (change, column.value.clone()) {
         (ColumnChange::SetType { data_type, using }, _) => {
             return set_type(cx, draft, name, data_type, using.as_ref()).await;
@@ -113,7 +123,10 @@ pub(super) async fn change(
         (ColumnChange::SetNotNull(required), _) => {
             column.nulls = if *required { Nulls::Refused } else { Nulls::Allowed }
         }
-        (ColumnChange::SetValue(value @ syntax::ColumnValue::Generated(_)), _) => {
+        (ColumnChange::SetValue(value @ (syntax::ColumnValue::Generated(_) | syntax::ColumnValue::Alias(_))), old) => {
+            if !draft.has_engine() && !matches!(old, Some(ColumnValue::Generated(_))) {
+                return Err(is_not("a generated"));
+            }
             draft.set_value(name, value)?;
             return rewrite(cx, draft, name, NewValue::Default).await;
         }
@@ -121,6 +134,9 @@ pub(super) async fn change(
             if !draft.has_engine() =>
         {
             bail!(SYNTAX_ERROR, "{subject} is a generated column")
+        }
+        (ColumnChange::SetValue(syntax::ColumnValue::Identity { .. }), old) if old.is_some() || is_nullable => {
+            bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} must be NOT NULL and have no default to be an identity")
         }
         (ColumnChange::SetValue(value), _) => draft.set_value(name, value)?,
         (ColumnChange::DropDefault, _) | (ColumnChange::DropExpression { .. }, Some(ColumnValue::Generated(_))) => {
@@ -146,6 +162,7 @@ pub(super) async fn change(
             draft.column_mut(name)?.comment = comment.clone().filter(|comment| !comment.is_empty())
         }
         (ColumnChange::SetCodec(codec), _) => draft.column_mut(name)?.codec.clone_from(codec),
+        (ColumnChange::Materialize, _) => return Ok(()),
         (ColumnChange::Move(place), _) => draft.move_column(name, place)?,
     }
     draft.save(cx).await.map(|_| ())
@@ -185,7 +202,7 @@ async fn set_type(
     }
     let (id, table) = (draft.new_column_id()?, draft.relation.name.clone());
     let column = draft.column_mut(name)?;
-    (column.id, column.ty) = (id, declared.ty);
+    (column.id, column.ty, column.missing) = (id, declared.ty, None);
     draft.derive_terms_again(|expression| expression.mentions(&table, name))?;
     // ClickHouse converts whatever can be cast.
     let context = if has_engine { CastContext::Explicit } else { CastContext::Assignment };

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use drumlin_catalog::{Authority, Object, Oid, Privileges, Relation};
 use drumlin_store::LockMode;
 use drumlin_syntax::{Assignment, CommentTarget, Name, ObjectAction, ObjectKind, Options};
-use drumlin_types::{Result, bail, error};
+use drumlin_types::{Result, bail};
 
 use super::alter_table::undefined_constraint;
+use super::indexes::undefined_index;
 use super::{namespaces, require_create, roles, simple_name, skip_or_fail, wrong_kind};
 use crate::context::StatementContext;
 use crate::namespace::{permission_denied, undefined_table};
@@ -132,10 +133,7 @@ pub(super) async fn lock_index(
     match cx.scope.find_index(name)? {
         Some((table, oid)) => Ok(table.indexes().iter().position(|index| index.oid == oid).map(|place| (table, place))),
         None if cx.scope.find_relation(name)?.is_some() => Err(wrong_kind(&name.join("."), ObjectKind::Index)),
-        None => {
-            skip_or_fail(&cx.scope, if_exists, error!(UNDEFINED_OBJECT, "index \"{}\" does not exist", name.join(".")))
-                .map(|()| None)
-        }
+        None => skip_or_fail(&cx.scope, if_exists, undefined_index(&name.join("."))).map(|()| None),
     }
 }
 

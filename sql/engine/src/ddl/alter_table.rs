@@ -5,11 +5,14 @@
 use std::sync::Arc;
 
 use drumlin_catalog::{Index, Nulls, Oid, Relation, Term, terms_text};
-use drumlin_syntax::{CreateIndex, Expression, IndexDefinition, Name, ObjectKind, TableAction, quote_identifier};
+use drumlin_store::LockMode;
+use drumlin_syntax::{
+    ColumnChange, CreateIndex, Expression, IndexDefinition, Name, ObjectKind, TableAction, quote_identifier,
+};
 use drumlin_types::{ColumnWriter, Error, Result, Type, bail, error};
 use itertools::Itertools;
 
-use super::indexes::duplicate_index;
+use super::indexes::{duplicate_index, undefined_index};
 use super::{alter_column, alter_object, is_taken, skip_or_fail, wrong_kind};
 use crate::context::StatementContext;
 use crate::expiry;
@@ -27,11 +30,15 @@ pub(super) async fn alter(
     if let ([TableAction::Object(action)], Some(_)) = (actions, cx.scope.find_index(name)?) {
         return alter_object::alter(cx, ObjectKind::Index, name, if_exists, action).await;
     }
-    let Some(relation) = cx.lock_own_relation(name, if_exists).await? else { return Ok(()) };
+    // Building an index changes no definition, so writes may go on beside it.
+    let only_builds = actions.iter().all(|action| matches!(action, TableAction::MaterializeIndex { .. }));
+    let mode = if only_builds { LockMode::Shared } else { LockMode::Exclusive };
+    let Some(relation) = cx.lock_own_relation_as(mode, name, if_exists).await? else { return Ok(()) };
     if kind != ObjectKind::Table && kind != relation.object_kind() {
         return Err(wrong_kind(&relation.name, kind));
     }
-    for action in actions {
+    let keeps_order = relation.as_table().is_none_or(|table| table.has_engine);
+    for action in actions.iter().sorted_by_key(|action| if keeps_order { 0 } else { pass(action) }) {
         let before = cx.relation(relation.oid)?;
         check_applies(&before, action)?;
         apply(cx, &before, action).await?;
@@ -40,20 +47,33 @@ pub(super) async fn alter(
     Ok(())
 }
 
+/// PostgreSQL first drops, then changes types, then adds columns, then does the rest, however they are written.
+fn pass(action: &TableAction) -> u8 {
+    use ColumnChange::{DropDefault, DropExpression, DropIdentity, SetNotNull, SetType};
+    match action {
+        TableAction::DropColumn { .. }
+        | TableAction::DropConstraint { .. }
+        | TableAction::DropIndex { .. }
+        | TableAction::AlterColumn {
+            change: DropDefault | DropExpression { .. } | DropIdentity { .. } | SetNotNull(false),
+            ..
+        } => 0,
+        TableAction::AlterColumn { change: SetType { .. }, .. } => 1,
+        TableAction::AddColumn { .. } => 2,
+        _ => 3,
+    }
+}
+
 fn check_applies(relation: &Relation, action: &TableAction) -> Result<()> {
     use TableAction::*;
     let applies = match action {
         Object(_) | ModifyComment(_) => true,
-        RenameColumn { .. } => relation.as_sequence().is_none(),
+        RenameColumn { .. } | ModifySettings(_) | ResetSettings(_) => relation.as_sequence().is_none(),
         AddIndex { .. } | DropIndex { .. } | MaterializeIndex { .. } => relation.as_table().is_some(),
-        ModifyOrderBy(_) | ModifySettings(_) | ResetSettings(_) => relation.as_table().is_some(),
+        ModifyOrderBy(_) => relation.as_table().is_some(),
         _ => relation.object_kind() == ObjectKind::Table,
     };
     if applies { Ok(()) } else { Err(wrong_kind(&relation.name, ObjectKind::Table)) }
-}
-
-fn undefined_index(name: &str) -> Error {
-    error!(UNDEFINED_OBJECT, "index \"{name}\" does not exist")
 }
 
 pub(super) fn undefined_constraint(relation: &Relation, name: &str) -> Error {
@@ -148,7 +168,7 @@ async fn apply(cx: &mut StatementContext, relation: &Arc<Relation>, action: &Tab
         TableAction::ModifyComment(comment) => {
             draft.relation.comment = Some(comment.clone()).filter(|comment| !comment.is_empty())
         }
-        TableAction::DropPartition(values) => return drop_partition(cx, relation, values).await,
+        TableAction::DropPartition(values) => return drop_partition(cx, relation, values.as_deref()).await,
     }
     draft.save(cx).await.map(|_| ())
 }
@@ -196,7 +216,11 @@ async fn delete_expired(cx: &mut StatementContext, table: &Relation) -> Result<(
 }
 
 /// The scan finds the partition's rows without reading them, and merges drop the parts that are left empty.
-async fn drop_partition(cx: &mut StatementContext, table: &Relation, values: &[Expression]) -> Result<()> {
+async fn drop_partition(cx: &mut StatementContext, table: &Relation, values: Option<&[Expression]>) -> Result<()> {
+    let Some(values) = values else {
+        cx.transaction.truncate_table(table.oid);
+        return cx.look_again();
+    };
     let terms = &table.table()?.partition;
     if terms.len() != values.len() {
         bail!(
@@ -225,9 +249,7 @@ pub(super) async fn check_old_rows(cx: &mut StatementContext, before: &Relation)
 
     for column in relation.columns.iter().filter(|column| column.nulls != Nulls::Allowed) {
         let is_new_demand = before.column_numbered(column.number).is_none_or(|old| old.nulls == Nulls::Allowed);
-        if is_new_demand
-            && table.first("1", &format!("WHERE {} IS NULL", quote_identifier(&column.name))).await?.is_some()
-        {
+        if is_new_demand && table.any(&format!("{} IS NULL", quote_identifier(&column.name))).await? {
             bail!(
                 NOT_NULL_VIOLATION,
                 "column \"{}\" of relation \"{}\" contains null values",
@@ -238,7 +260,7 @@ pub(super) async fn check_old_rows(cx: &mut StatementContext, before: &Relation)
     }
     for check in new.checks.iter().filter(|check| check.validated) {
         let is_new_demand = !old.checks.iter().any(|old| old.oid == check.oid && old.validated);
-        if is_new_demand && table.first("1", &format!("WHERE NOT ({})", check.condition)).await?.is_some() {
+        if is_new_demand && table.any(&format!("NOT ({})", check.condition)).await? {
             bail!(
                 CHECK_VIOLATION,
                 "check constraint \"{}\" of relation \"{}\" is violated by some row",
@@ -249,16 +271,18 @@ pub(super) async fn check_old_rows(cx: &mut StatementContext, before: &Relation)
     }
     // An expression that fails on an old row would make every merge fail.
     let is_new =
-        |term: &&Term| term.expression.as_column().is_none() && old.terms().all(|old| old.column != term.column);
-    for term in new.terms().filter(is_new) {
-        table.first(&format!("count({})", term.expression), "").await?;
+        |term: &Term| term.expression.as_column().is_none() && old.terms().all(|old| old.column != term.column);
+    for (term, condition) in new.terms_with_conditions().filter(|(term, _)| is_new(term)) {
+        table.first(&format!("count({})", term.expression.only_where(condition)), "").await?;
     }
     for index in
         new.indexes.iter().filter(|index| index.is_unique() && old.indexes.iter().all(|old| old.oid != index.oid))
     {
-        let present = index.stored_terms().map(|term| format!("({}) IS NOT NULL", term.expression)).join(" AND ");
-        let values = index.terms.iter().map(|term| format!("({})::text", term.expression)).join(" || ', ' || ");
-        let groups = format!("WHERE {present} GROUP BY {} HAVING count(*) > 1", terms_text(&index.terms));
+        let condition = index.predicate().map(|predicate| &predicate.condition);
+        let keys = index.terms.iter().map(|term| term.expression.only_where(condition)).collect_vec();
+        let present = keys.iter().map(|key| format!("({key}) IS NOT NULL")).join(" AND ");
+        let values = keys.iter().map(|key| format!("({key})::text")).join(" || ', ' || ");
+        let groups = format!("WHERE {present} GROUP BY {} HAVING count(*) > 1", keys.iter().join(", "));
         if let Some(values) = table.first(&values, &groups).await? {
             let error = error!(UNIQUE_VIOLATION, "could not create unique index \"{}\"", index.name);
             return Err(error.with_detail(format!("Key ({})=({values}) is duplicated.", terms_text(&index.terms))));
@@ -274,10 +298,20 @@ struct Checked<'a> {
 }
 
 impl Checked<'_> {
-    /// The first value that a query of the table gives, as text.
-    async fn first(&mut self, value: &str, clauses: &str) -> Result<Option<String>> {
+    fn has_rows(&self) -> Result<bool> {
         self.cx.require_latest_rows(self.oid)?;
-        if self.cx.scope.version.table(self.oid).is_none_or(|data| data.live_rows() == 0) {
+        Ok(self.cx.scope.version.table(self.oid).is_some_and(|data| data.live_rows() > 0))
+    }
+
+    /// Whether a row meets the condition, in the session's zone.
+    async fn any(&mut self, condition: &str) -> Result<bool> {
+        let sql = format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", self.name);
+        Ok(self.has_rows()? && !run_sql(self.cx, &sql).await?.is_empty())
+    }
+
+    /// The first value that a query of the table's terms gives, as text.
+    async fn first(&mut self, value: &str, clauses: &str) -> Result<Option<String>> {
+        if !self.has_rows()? {
             return Ok(None);
         }
         let batches =

@@ -61,7 +61,14 @@ impl Draft {
     pub fn declare_column(&mut self, definition: &ColumnDefinition) -> Result<()> {
         let declared = match (&definition.data_type, &definition.value) {
             (Some(data_type), _) => self.bind_type(data_type)?,
-            (None, Some(syntax::ColumnValue::Default(value) | syntax::ColumnValue::Generated(value))) => {
+            (
+                None,
+                Some(
+                    syntax::ColumnValue::Default(value)
+                    | syntax::ColumnValue::Generated(value)
+                    | syntax::ColumnValue::Alias(value),
+                ),
+            ) => {
                 let ty = RowBinder::new(&self.relation).value(value, "DEFAULT expressions")?.ty;
                 BoundType { ty, nullable: true, serial: false, low_cardinality: false }
             }
@@ -111,6 +118,13 @@ impl Draft {
                 None => ColumnValue::Default(self.own(default)?),
             },
             syntax::ColumnValue::Generated(expression) => ColumnValue::Generated(self.own(expression)?),
+            // Stored, it gives the same values, provided that they depend on the row alone.
+            syntax::ColumnValue::Alias(expression) => {
+                if !is_immutable(&RowBinder::new(&self.relation).value(expression, "ALIAS")?.expr) {
+                    bail!(FEATURE_NOT_SUPPORTED, "an ALIAS that depends on more than its row is not supported");
+                }
+                ColumnValue::Generated(self.own(expression)?)
+            }
             syntax::ColumnValue::Identity { always, options } => {
                 ColumnValue::Identity { sequence: self.add_sequence(name, options)?, always: *always }
             }

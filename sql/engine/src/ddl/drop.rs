@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::alter_table::check_index_is_free;
 use super::{alter_object, namespaces, roles, sequences, simple_name, skip_or_fail, wrong_kind};
 use crate::context::StatementContext;
-use crate::namespace::undefined_table;
+use crate::namespace::{undefined_schema, undefined_table};
 use crate::scope::Scope;
 
 /// A notice names this many of the objects that a cascade takes.
@@ -34,15 +34,20 @@ pub(super) async fn drop(
             ObjectKind::Index => drop_index(cx, name, if_exists).await?,
             _ => match cx.lock_found(LockMode::Exclusive, |scope| find_droppable(scope, kind, name)).await? {
                 Some(relation) => relations.push(relation),
-                None => skip_or_fail(
-                    &cx.scope,
-                    if_exists,
-                    error!(UNDEFINED_TABLE, "{} \"{}\" does not exist", kind.noun(), name.join(".")),
-                )?,
+                None => skip_or_fail(&cx.scope, if_exists, missing(&cx.scope, kind, name)?)?,
             },
         }
     }
     drop_relations(cx, relations, cascade).await
+}
+
+/// Why no relation of this name was found. An index in its place is an error even under IF EXISTS.
+fn missing(scope: &Scope, kind: ObjectKind, name: &Name) -> Result<Error> {
+    match scope.split(name)? {
+        (_, index) if scope.find_index(name)?.is_some() => Err(wrong_kind(index, kind)),
+        (Some(schema), _) if scope.usable_schema(schema)?.is_none() => Ok(undefined_schema(schema)),
+        (_, name) => Ok(error!(UNDEFINED_TABLE, "{} \"{name}\" does not exist", kind.noun())),
+    }
 }
 
 /// The owner of a schema may drop what is in it.

@@ -4,11 +4,12 @@ use drumlin_catalog::{Check, Index, IndexOrder, IndexOrigin, IndexPredicate, Key
 use drumlin_part::IndexKind;
 use drumlin_syntax::{self as syntax, Constraint, ConstraintKind, Expression, PostgresIndex, SkipIndex};
 use drumlin_text::Tokenizer;
-use drumlin_types::{Error, Result, bail, error};
+use drumlin_types::{Error, Result, Type, bail, error};
 use itertools::Itertools;
 use sqlparser::ast::{self, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 use super::draft::Draft;
+use super::storage::depends_on_more_than_the_row;
 use crate::table::{RowBinder, is_immutable};
 
 /// ClickHouse's default.
@@ -28,7 +29,13 @@ impl Draft {
                 "an index needs an expression, and a GRANULARITY from 1 to {GRANULARITY_MAX}"
             );
         }
-        let (kind, terms) = (skip_index_kind(&index.method)?, self.terms(&index.expressions)?);
+        let (mut kind, terms) = (skip_index_kind(&index.method)?, self.terms(&index.expressions)?);
+        // Only plain text has postings. An array is searched by its elements, which a Bloom filter holds.
+        if let (IndexKind::Text(_), [term]) = (&kind, terms.as_slice())
+            && is_text_array(&RowBinder::new(&self.relation).value(&term.expression, "index expressions")?.ty)
+        {
+            kind = IndexKind::BloomFilter { false_positive_rate: FALSE_POSITIVE_RATE };
+        }
         let origin = IndexOrigin::Skip { method: index.method.clone() };
         self.push_index(Index {
             granularity: granularity as usize,
@@ -58,9 +65,11 @@ impl Draft {
         let mut predicate = None;
         if let Some(condition) = &index.predicate {
             let condition = self.own(condition)?;
-            RowBinder::new(&self.relation).condition(&condition, "WHERE")?;
-            let guard =
-                index.unique.then(|| self.term(&Expression::new(format!("CASE WHEN ({condition}) THEN true END"))));
+            if depends_on_more_than_the_row(&RowBinder::new(&self.relation).condition(&condition, "WHERE")?)? {
+                bail!(INVALID_OBJECT_DEFINITION, "functions in index predicate must be marked IMMUTABLE");
+            }
+            let guard = Expression::new("true").only_where(Some(&condition));
+            let guard = index.unique.then(|| self.conditional_term(&guard));
             predicate = Some(IndexPredicate { condition, guard: guard.transpose()? });
         }
         let order = |element: &syntax::IndexElement| IndexOrder {
@@ -70,9 +79,13 @@ impl Draft {
         };
         let include = index.include.iter().map(|name| Ok(self.relation.columns[self.relation.position(name)?].number));
         let (include, orders) = (include.collect::<Result<_>>()?, index.elements.iter().map(order).collect());
-        let labels: Vec<String> = expressions.iter().map(label).collect::<Result<_>>()?;
+        let mut labels: Vec<String> = expressions.iter().map(label).collect::<Result<_>>()?;
+        labels.extend_from_slice(&index.include);
         let name = index.name.clone().unwrap_or_else(|| self.choose_name(&labels, "idx"));
-        let terms = self.terms(&expressions)?;
+        let terms = match predicate {
+            Some(_) => expressions.iter().map(|expression| self.conditional_term(expression)).collect(),
+            None => self.terms(&expressions),
+        }?;
         self.push_index(self.new_index(
             name,
             terms,
@@ -111,7 +124,8 @@ impl Draft {
         }
         for term in index.stored_terms() {
             let value = binder.value(&term.expression, "index expressions")?;
-            if splits_text && !value.ty.is_string() {
+            let takes_arrays = !matches!(index.kind, IndexKind::Text(_));
+            if splits_text && !value.ty.is_string() && !(takes_arrays && is_text_array(&value.ty)) {
                 bail!(
                     DATATYPE_MISMATCH,
                     "index \"{}\" needs text, but \"{}\" is {}",
@@ -134,14 +148,11 @@ impl Draft {
         match &constraint.kind {
             ConstraintKind::NotNull(column) => self.column_mut(column).map(|column| column.nulls = Nulls::Refused),
             ConstraintKind::Unique(columns) => self.add_unique_key(constraint.name.clone(), columns, false),
+            ConstraintKind::OfIndex { index, primary } => {
+                let columns = self.take_plain_unique_index(index)?;
+                self.add_unique_key(Some(constraint.name.as_ref().unwrap_or(index).clone()), &columns, *primary)
+            }
             ConstraintKind::PrimaryKey(parts) => {
-                if self.relation.table()?.primary_key().is_some() {
-                    bail!(
-                        INVALID_TABLE_DEFINITION,
-                        "multiple primary keys for table \"{}\" are not allowed",
-                        self.relation.name
-                    );
-                }
                 let column = |part: &syntax::KeyPart| {
                     if let syntax::KeyPart::Plain(column) = part { column.as_column() } else { None }
                 };
@@ -161,7 +172,26 @@ impl Draft {
         }
     }
 
+    /// Removes an index that a constraint can replace, and gives its columns.
+    fn take_plain_unique_index(&mut self, name: &str) -> Result<Vec<String>> {
+        let indexes = &mut self.table()?.indexes;
+        let index = indexes.extract_if(.., |index| index.name == name).next().ok_or_else(|| undefined_index(name))?;
+        if index.constraint.is_some() {
+            bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "index \"{name}\" is already associated with a constraint");
+        }
+        let columns: Option<_> = index.stored_terms().map(|term| term.expression.as_column()).collect();
+        let refusal = || error!(WRONG_OBJECT_TYPE, "\"{name}\" is not a unique index of whole columns");
+        columns.filter(|_| index.is_unique()).ok_or_else(refusal)
+    }
+
     fn add_unique_key(&mut self, name: Option<String>, columns: &[String], primary: bool) -> Result<()> {
+        if primary && self.relation.table()?.primary_key().is_some() {
+            bail!(
+                INVALID_TABLE_DEFINITION,
+                "multiple primary keys for table \"{}\" are not allowed",
+                self.relation.name
+            );
+        }
         if let Some(column) = columns.iter().find(|column| self.relation.column(column).is_none()) {
             bail!(UNDEFINED_COLUMN, "column \"{column}\" named in key does not exist");
         }
@@ -185,6 +215,14 @@ impl Draft {
         let constraint = Some(KeyConstraint { oid: self.new_oid(), primary, comment: None });
         self.push_index(Index { constraint, ..self.new_index(name, terms, IndexKind::Unique, origin) })
     }
+}
+
+fn is_text_array(ty: &Type) -> bool {
+    matches!(ty, Type::Array(element) if element.is_string())
+}
+
+pub(super) fn undefined_index(name: &str) -> Error {
+    error!(UNDEFINED_OBJECT, "index \"{name}\" does not exist")
 }
 
 pub(super) fn duplicate_index(name: &str, is_in_schema: bool) -> Error {

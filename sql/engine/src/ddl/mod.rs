@@ -191,12 +191,21 @@ impl StatementContext {
 
     /// Locks a relation that the role owns, to change it. `None` after a notice that it is missing.
     async fn lock_own_relation(&mut self, name: &[String], if_exists: bool) -> Result<Option<Arc<Relation>>> {
+        self.lock_own_relation_as(LockMode::Exclusive, name, if_exists).await
+    }
+
+    async fn lock_own_relation_as(
+        &mut self,
+        mode: LockMode,
+        name: &[String],
+        if_exists: bool,
+    ) -> Result<Option<Arc<Relation>>> {
         let find = |scope: &Scope| {
             let found = scope.find_relation(name)?;
             found.iter().try_for_each(|found| scope.require_owner(found.object_kind(), &found.name, found.owner))?;
             Ok(found)
         };
-        match self.lock_found(LockMode::Exclusive, find).await? {
+        match self.lock_found(mode, find).await? {
             None => skip_or_fail(&self.scope, if_exists, undefined_table(name)).map(|()| None),
             found => Ok(found),
         }

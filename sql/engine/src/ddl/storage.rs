@@ -2,10 +2,10 @@
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, Volatility};
-use drumlin_catalog::{KeyPart, Term};
+use drumlin_catalog::{KeyPart, RelationKind, Term, View};
 use drumlin_part::{ColumnId, Curve, DEFAULT_GRANULE_ROWS};
 use drumlin_syntax::{self as syntax, Expression, Storage};
-use drumlin_types::{Result, Type, bail, error};
+use drumlin_types::{Result, Type, bail, error, parse_bool};
 
 use super::draft::Draft;
 use crate::expiry;
@@ -19,15 +19,24 @@ const GRANULARITY_SETTING: &str = "index_granularity";
 const SETTINGS_WITHOUT_EFFECT: &[&str] = &[
     "allow_nullable_key",
     "fillfactor",
+    "enable_mixed_granularity_parts",
     "index_granularity_bytes",
+    "max_bytes_to_merge_at_max_space_in_pool",
+    "max_compress_block_size",
+    "max_parts_in_total",
     "min_bytes_for_wide_part",
     "min_rows_for_wide_part",
+    "min_compress_block_size",
+    "old_parts_lifetime",
     "parallel_workers",
+    "parts_to_delay_insert",
+    "parts_to_throw_insert",
+    "toast_tuple_target",
     "ttl_only_drop_parts",
 ];
 
 /// A function that reads the session's zone is allowed on a column, since storage always computes it in UTC.
-fn depends_on_more_than_the_row(expr: &Expr) -> Result<bool> {
+pub(super) fn depends_on_more_than_the_row(expr: &Expr) -> Result<bool> {
     Ok(expr.exists(|expr| {
         let Expr::ScalarFunction(call) = expr else { return Ok(false) };
         Ok(match call.func.signature().volatility {
@@ -36,6 +45,16 @@ fn depends_on_more_than_the_row(expr: &Expr) -> Result<bool> {
             Volatility::Volatile => true,
         })
     })?)
+}
+
+pub(super) fn set_view_option(view: &mut View, name: &str, value: &str) -> Result<()> {
+    match name {
+        "security_invoker" => view.security_invoker = parse_bool(value)?,
+        "security_barrier" if !parse_bool(value)? => {}
+        "security_barrier" | "check_option" => bail!(FEATURE_NOT_SUPPORTED, "view option \"{name}\" is not supported"),
+        _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{name}\""),
+    }
+    Ok(())
 }
 
 impl Draft {
@@ -63,8 +82,18 @@ impl Draft {
     pub fn term(&mut self, expression: &Expression) -> Result<Term> {
         let expression = self.own(expression)?;
         let (expr, binder) = (self.checked_term(&expression)?, RowBinder::new(&self.relation));
-        let is_same = |term: &&Term| binder.term(&term.expression).is_ok_and(|other| other == expr);
-        let known = self.plain_column(&expr).or(self.relation.table()?.terms().find(is_same).map(|term| term.column));
+        let is_same = |(term, condition): &(&Term, Option<&Expression>)| {
+            condition.is_none() && binder.term(&term.expression).is_ok_and(|other| other == expr)
+        };
+        let shared = self.relation.table()?.terms_with_conditions().find(is_same).map(|(term, _)| term.column);
+        let known = self.plain_column(&expr).or(shared);
+        Ok(Term { expression, column: known.map_or_else(|| self.new_column_id(), Ok)? })
+    }
+
+    /// A term of a partial index.
+    pub fn conditional_term(&mut self, expression: &Expression) -> Result<Term> {
+        let expression = self.own(expression)?;
+        let known = self.plain_column(&self.checked_term(&expression)?);
         Ok(Term { expression, column: known.map_or_else(|| self.new_column_id(), Ok)? })
     }
 
@@ -145,6 +174,9 @@ impl Draft {
 
     /// No value resets it.
     pub fn set_setting(&mut self, name: &str, value: Option<&str>) -> Result<()> {
+        if let RelationKind::View(view) = &mut self.relation.kind {
+            return set_view_option(view, name, value.unwrap_or("false"));
+        }
         let invalid = || {
             error!(INVALID_PARAMETER_VALUE, "invalid value for table setting \"{name}\": {}", value.unwrap_or_default())
         };
@@ -157,7 +189,9 @@ impl Draft {
                     rows.ok_or_else(|| invalid().with_detail(format!("It must be in {GRANULE_ROWS:?}.")))?;
             }
             expiry::INTERVAL_SETTING => count().map(|_| ())?,
-            _ if SETTINGS_WITHOUT_EFFECT.contains(&name) || name.starts_with("autovacuum_") => {}
+            _ if SETTINGS_WITHOUT_EFFECT.contains(&name)
+                || name.starts_with("autovacuum_")
+                || name.starts_with("toast.") => {}
             _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized table setting \"{name}\""),
         }
         table.settings.retain(|(earlier, _)| earlier != name);
@@ -169,9 +203,13 @@ impl Draft {
     pub fn derive_terms_again(&mut self, is_stale: impl Fn(&Expression) -> Result<bool>) -> Result<()> {
         let mut renewed: Vec<(Expr, ColumnId)> = Vec::new();
         let mut columns = Vec::new();
-        for term in self.relation.table()?.clone().terms() {
-            if !is_stale(&term.expression)? {
+        for (term, condition) in self.relation.table()?.clone().terms_with_conditions() {
+            if !is_stale(&term.expression)? && !condition.map_or(Ok(false), &is_stale)? {
                 columns.push(term.column);
+                continue;
+            }
+            if condition.is_some() {
+                columns.push(self.conditional_term(&term.expression)?.column);
                 continue;
             }
             let expr = self.checked_term(&term.expression)?;

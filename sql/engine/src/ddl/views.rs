@@ -6,11 +6,12 @@ use drumlin_binder::{Binder, BoundQuery};
 use drumlin_catalog::{Catalog, Column, Oid, Relation, RelationKind, StoredQuery, View};
 use drumlin_store::LockMode;
 use drumlin_syntax::{CreateView, ObjectKind, QueryText};
-use drumlin_types::{Result, bail, error, parse_bool};
+use drumlin_types::{Result, bail, error};
 use itertools::Itertools;
 
 use super::columns::{check_storable, duplicate_column};
 use super::draft::new_relation;
+use super::storage::set_view_option;
 use super::{duplicate_relation, is_taken, materialized, skip_or_fail, wrong_kind};
 use crate::context::StatementContext;
 use crate::resolver::Names;
@@ -69,7 +70,8 @@ pub(super) async fn create(cx: &mut StatementContext, view: &CreateView) -> Resu
     }
 
     let Some(storage) = &view.storage else {
-        let definition = View { query, security_invoker: is_security_invoker(view)? };
+        let mut definition = View { query, security_invoker: false };
+        view.options.iter().try_for_each(|(name, value)| set_view_option(&mut definition, name, value))?;
         let mut relation = new_relation(&cx.scope, schema.oid, name, RelationKind::View(definition));
         relation.columns = view_columns(&bound, &view.column_names)?;
         if let Some(replaced) = replaced {
@@ -80,17 +82,6 @@ pub(super) async fn create(cx: &mut StatementContext, view: &CreateView) -> Resu
         return cx.save(relation).map(|()| None);
     };
     materialized::create(cx, (schema.oid, name), (view, storage), (query, &bound.columns)).await
-}
-
-fn is_security_invoker(view: &CreateView) -> Result<bool> {
-    view.options.iter().try_fold(false, |is_invoker, (name, value)| match name.as_str() {
-        "security_invoker" => parse_bool(value),
-        "security_barrier" if !parse_bool(value)? => Ok(is_invoker),
-        "security_barrier" | "check_option" => {
-            Err(error!(FEATURE_NOT_SUPPORTED, "view option \"{name}\" is not supported"))
-        }
-        _ => Err(error!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{name}\"")),
-    })
 }
 
 fn view_columns(bound: &BoundQuery, names: &[String]) -> Result<Vec<Column>> {

@@ -6,7 +6,7 @@ use datafusion::common::ScalarValue;
 use drumlin_binder::{Binder, Dialect, bind_type};
 use drumlin_catalog::Catalog;
 use drumlin_syntax::{Assignment, Command, Discard, SessionCommand, Statement};
-use drumlin_types::{CastContext, Result, Type, bail};
+use drumlin_types::{Result, Type, bail};
 use sqlparser::ast;
 
 use super::{Prepared, Session};
@@ -15,7 +15,6 @@ use crate::namespace::Namespace;
 use crate::outcome::{Outcome, Rows};
 use crate::plan::Parameters;
 use crate::settings::{DEFINITIONS, join_values, spelling, unknown_setting};
-use crate::transaction::TransactionStatus;
 use crate::{Column, ddl};
 
 fn show_columns(name: Option<&str>) -> Arc<[Column]> {
@@ -148,7 +147,8 @@ impl Session {
             let resolver = scope.resolver();
             let mut binder = Binder::new(&resolver, Vec::new()).with_source(source);
             let value = binder.scalar(argument, None, &[], "EXECUTE parameters")?;
-            scope.planner().evaluate(&binder.cast(value, ty, CastContext::Assignment)?.expr, &[])
+            let value = binder.assign(value, &Column::new("parameter", ty.clone()))?;
+            scope.planner().evaluate(&value.expr, &[])
         };
         let values = arguments.iter().zip(&types).map(evaluate).collect::<Result<_>>()?;
         let Some(statement) = prepared
@@ -164,9 +164,6 @@ impl Session {
 
     async fn discard(&mut self, what: Discard, activity: &Arc<Activity>) -> Result<&'static str> {
         if what == Discard::All {
-            if self.status() != TransactionStatus::Idle {
-                bail!(ACTIVE_SQL_TRANSACTION, "DISCARD ALL cannot run inside a transaction block");
-            }
             self.cursors.clear();
             self.prepared.retain(|name, _| name.is_empty());
             self.handle.settings.lock().discard();

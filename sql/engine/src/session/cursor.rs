@@ -18,9 +18,14 @@ use crate::activity::Activity;
 use crate::outcome::{Outcome, Rows};
 use crate::plan::{Body, Parameters, Plan};
 
+/// PostgreSQL lets most cursors go back without SCROLL. Ours can while their rows take no more than this.
+const UNASKED_BYTES_MAX: usize = 4 << 20;
+
 pub(super) struct Cursor {
     pub columns: Arc<[Column]>,
     lifetime: Lifetime,
+    /// How many of the transaction's savepoints came before it.
+    savepoints: usize,
     reader: Arc<Mutex<Reader>>,
 }
 
@@ -35,9 +40,10 @@ enum Lifetime {
 /// Rows count from 1. Position 0 is before the first, and the one after the last row is the end.
 struct Reader {
     rows: Rows,
-    can_scroll: bool,
+    /// `None` until a cursor that was declared neither way has read more than it keeps.
+    scroll: Option<bool>,
     position: i64,
-    /// Each with the number of its first row. Without SCROLL, only the last batch stays.
+    /// Each with the number of its first row. If it cannot scroll, only the last batch stays.
     batches: VecDeque<(i64, RecordBatch)>,
     loaded: i64,
     is_exhausted: bool,
@@ -58,7 +64,7 @@ impl Session {
     pub(super) async fn declare(
         &mut self,
         name: &str,
-        can_scroll: bool,
+        scroll: Option<bool>,
         hold: bool,
         query: &Statement,
         parameters: Parameters,
@@ -78,10 +84,10 @@ impl Session {
         let memory = Reservation::new(running.memory());
         let rows = query.run(&scope, parameters.values).owned_by(running);
         let reader =
-            Reader { rows, can_scroll, position: 0, batches: VecDeque::new(), loaded: 0, is_exhausted: false, memory };
+            Reader { rows, scroll, position: 0, batches: VecDeque::new(), loaded: 0, is_exhausted: false, memory };
         let lifetime = if hold { Lifetime::HeldIfCommitted } else { Lifetime::Transaction };
-        self.cursors
-            .insert(name.to_owned(), Cursor { columns: query.columns, lifetime, reader: Arc::new(Mutex::new(reader)) });
+        let (savepoints, reader) = (self.transactions.savepoint_count(), Arc::new(Mutex::new(reader)));
+        self.cursors.insert(name.to_owned(), Cursor { columns: query.columns, lifetime, savepoints, reader });
         Ok(())
     }
 
@@ -103,10 +109,19 @@ impl Session {
         Ok(Outcome::Command(format!("MOVE {moved}")))
     }
 
+    /// A rollback to a savepoint closes the cursors that were declared after it.
+    pub(super) fn follow_savepoints(&mut self, has_rolled_back: bool) {
+        let count = self.transactions.savepoint_count();
+        self.cursors.retain(|_, cursor| {
+            cursor.savepoints = cursor.savepoints.min(count);
+            !has_rolled_back || cursor.savepoints < count
+        });
+    }
+
     pub(super) fn close_cursors_of_transaction(&mut self, committed: bool) {
         self.cursors.retain(|_, cursor| {
             if committed && cursor.lifetime == Lifetime::HeldIfCommitted {
-                cursor.lifetime = Lifetime::Held;
+                (cursor.lifetime, cursor.savepoints) = (Lifetime::Held, 0);
             }
             cursor.lifetime == Lifetime::Held
         });
@@ -121,9 +136,13 @@ impl Reader {
                 self.is_exhausted = true;
                 break;
             };
-            if self.can_scroll {
-                self.memory.resize(self.memory.bytes() + batch.get_array_memory_size()).map_err(part_error)?;
-            } else {
+            let bytes = self.memory.bytes() + batch.get_array_memory_size();
+            if self.scroll.is_none() && bytes > UNASKED_BYTES_MAX {
+                self.scroll = Some(false);
+            }
+            let keeps_rows = self.scroll != Some(false);
+            self.memory.resize(if keeps_rows { bytes } else { 0 }).map_err(part_error)?;
+            if !keeps_rows {
                 self.batches.clear();
             }
             let first = self.loaded + 1;
@@ -141,8 +160,8 @@ impl Reader {
             FetchDirection::Relative(offset) => self.position.saturating_add(offset),
             FetchDirection::Absolute(number @ 0..) => number,
             FetchDirection::Absolute(from_end) => {
-                self.require_scroll(true)?;
                 self.load(i64::MAX).await?;
+                self.require_scroll(true)?;
                 self.loaded + 1 + from_end
             }
         };
@@ -153,7 +172,7 @@ impl Reader {
     }
 
     fn require_scroll(&self, goes_back: bool) -> Result<()> {
-        if goes_back && !self.can_scroll {
+        if goes_back && self.scroll == Some(false) {
             let error = error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cursor can only scan forward");
             return Err(error.with_hint("Declare it with SCROLL option to enable backward scan."));
         }

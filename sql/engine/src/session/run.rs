@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use drumlin_scan::store_error;
-use drumlin_syntax::{Command, SessionCommand, Statement, TransactionCommand};
+use drumlin_syntax::{Command, Ddl, Discard, Maintenance, SessionCommand, Statement, TransactionCommand};
 use drumlin_types::{Result, bail};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -30,6 +30,7 @@ impl Session {
             // A commit cannot be cancelled: the client must learn whether it happened.
             Command::Transaction(command) => catch_panic(self.control_transaction(command)).await,
             _ if self.status() == TransactionStatus::Failed => Err(aborted()),
+            _ if let Err(misplaced) = self.check_block(statement) => Err(misplaced),
             Command::Session(command) => {
                 activity.guard(Box::pin(self.session_command(command, statement, parameters, activity))).await
             }
@@ -44,6 +45,28 @@ impl Session {
         }
     }
 
+    /// Some statements make sense only in a transaction block, and PostgreSQL refuses others there.
+    fn check_block(&self, statement: &Statement) -> Result<()> {
+        let (name, needs_block) = match &statement.command {
+            Command::Session(command) => match command.as_ref() {
+                SessionCommand::Declare { hold: false, .. } => ("DECLARE CURSOR", true),
+                SessionCommand::Discard(Discard::All) => ("DISCARD ALL", false),
+                _ => return Ok(()),
+            },
+            Command::Maintenance(command) => match command.as_ref() {
+                Maintenance::Lock { .. } => ("LOCK TABLE", true),
+                Maintenance::Vacuum { .. } => ("VACUUM", false),
+                _ => return Ok(()),
+            },
+            Command::Ddl(ddl) if matches!(ddl.as_ref(), Ddl::CreateDatabase { .. }) => ("CREATE DATABASE", false),
+            _ => return Ok(()),
+        };
+        if !needs_block && self.status() != TransactionStatus::Idle {
+            bail!(ACTIVE_SQL_TRANSACTION, "{name} cannot run inside a transaction block");
+        }
+        if needs_block && !statement.has_company() { self.transactions.require_block(name) } else { Ok(()) }
+    }
+
     async fn control_transaction(&mut self, command: &TransactionCommand) -> Result<Outcome> {
         let commits =
             matches!(command, TransactionCommand::Commit { .. }) && self.status() != TransactionStatus::Failed;
@@ -54,6 +77,8 @@ impl Session {
         let result = self.transactions.control(command, &self.namespace.catalog).await;
         if number != self.transaction_number() {
             self.close_cursors_of_transaction(commits && result.is_ok());
+        } else if result.is_ok() {
+            self.follow_savepoints(matches!(command, TransactionCommand::RollbackTo(_)));
         }
         result.map(|tag| Outcome::Command(tag.to_owned()))
     }
@@ -94,11 +119,6 @@ impl Session {
                 Box::pin(write::execute(&mut cx, write, &parameters.values)).await
             }
             _ => {
-                if let Command::Maintenance(command) = command
-                    && matches!(command.as_ref(), drumlin_syntax::Maintenance::Lock { .. })
-                {
-                    self.transactions.require_block("LOCK TABLE")?;
-                }
                 let work = run_apart(cx, plan, command.clone(), statement.source.clone(), parameters);
                 let task = AbortOnDropHandle::new(self.server.runtime.spawn(catch_panic(Box::pin(work))));
                 task.await.map_err(|_| shutting_down())?

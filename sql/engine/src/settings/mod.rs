@@ -103,7 +103,7 @@ impl Settings {
             },
             threads: count("max_threads"),
             memory_bytes_max: count("max_memory_usage"),
-            use_indexes: text("use_indexes") == "on",
+            use_indexes: text("use_indexes") == "on" && text("use_skip_indexes") == "on",
             use_pushdown: text("use_pushdown") == "on",
             log_queries: text("log_queries") == "on",
             is_for_one_statement: false,

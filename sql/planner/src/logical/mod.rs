@@ -5,6 +5,7 @@ mod decorrelate;
 mod distinct;
 mod domain;
 mod fold;
+mod json_paths;
 mod pull_up;
 mod push_down;
 mod results;
@@ -22,6 +23,7 @@ pub(crate) use condition::{conjuncts, equality};
 pub(crate) use decorrelate::decorrelate;
 pub(crate) use domain::{DOMAIN, over_domain};
 pub(crate) use fold::Folder;
+pub(crate) use json_paths::read_paths_early;
 pub(crate) use push_down::push_down;
 
 /// The most nodes that an expression may grow to by having others copied into it.

@@ -239,6 +239,8 @@ pub enum ColumnValue {
     Default(Expression),
     /// `GENERATED ALWAYS AS (...)`, and ClickHouse's `MATERIALIZED`.
     Generated(Expression),
+    /// ClickHouse's `ALIAS`, which is computed when it is read.
+    Alias(Expression),
     Identity {
         always: bool,
         options: SequenceOptions,
@@ -255,7 +257,15 @@ pub struct Constraint {
 pub enum ConstraintKind {
     PrimaryKey(Vec<KeyPart>),
     Unique(Vec<String>),
-    Check { condition: Expression, not_valid: bool },
+    /// `PRIMARY KEY` or `UNIQUE`, `USING INDEX`.
+    OfIndex {
+        index: String,
+        primary: bool,
+    },
+    Check {
+        condition: Expression,
+        not_valid: bool,
+    },
     NotNull(String),
 }
 
@@ -389,8 +399,8 @@ pub enum TableAction {
     ModifySettings(Options),
     ResetSettings(Vec<String>),
     ModifyComment(String),
-    /// One value for each element of `PARTITION BY`.
-    DropPartition(Vec<Expression>),
+    /// One value for each element of `PARTITION BY`. `None` stands for `ALL`.
+    DropPartition(Option<Vec<Expression>>),
     Object(ObjectAction),
 }
 
@@ -423,4 +433,6 @@ pub enum ColumnChange {
     SetComment(Option<String>),
     SetCodec(Option<String>),
     Move(ColumnPlace),
+    /// Old rows always have their values, so there is nothing to fill in.
+    Materialize,
 }

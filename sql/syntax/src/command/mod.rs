@@ -34,6 +34,11 @@ impl Statement {
     pub fn text(&self) -> &str {
         self.source.get(self.range.clone()).unwrap_or_default()
     }
+
+    /// Whether its query string holds other statements too, which makes a transaction block of them.
+    pub fn has_company(&self) -> bool {
+        self.range.len() < self.source.len()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -102,6 +107,7 @@ pub enum Inspect {
     },
     ShowCreateTable(Name),
     ShowCreateDatabase(String),
+    ShowIndexes(Name),
     DescribeTable(Name),
     /// Of a query or a table function.
     DescribeQuery(Arc<ast::Query>),
@@ -129,6 +135,11 @@ pub enum Maintenance {
     },
     Analyze {
         tables: Vec<Name>,
+    },
+    /// Builds what is missing of a table's indexes. For `REINDEX INDEX`, the name is an index's.
+    Reindex {
+        name: Name,
+        is_index: bool,
     },
     Lock {
         tables: Vec<Name>,
@@ -182,7 +193,8 @@ pub enum SessionCommand {
     Discard(Discard),
     Declare {
         name: String,
-        scroll: bool,
+        /// `None` if neither `SCROLL` nor `NO SCROLL` was written.
+        scroll: Option<bool>,
         hold: bool,
         query: Statement,
     },

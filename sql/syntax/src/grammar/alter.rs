@@ -30,7 +30,7 @@ impl Reader {
         let ddl = match kind {
             ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView => {
                 let actions = self.list(Self::table_actions)?.into_iter().flatten().collect();
-                self.wait_settings()?;
+                self.trailing_settings()?;
                 Ddl::AlterTable { kind, name, if_exists, actions }
             }
             _ => self.alter_object(kind, name, if_exists)?,
@@ -39,7 +39,7 @@ impl Reader {
     }
 
     /// ClickHouse's `SETTINGS mutations_sync = 2` and the like.
-    fn wait_settings(&mut self) -> Result<()> {
+    pub(super) fn trailing_settings(&mut self) -> Result<()> {
         self.settings = self.after("SETTINGS", Self::options)?.unwrap_or_default();
         Ok(())
     }
@@ -95,7 +95,7 @@ impl Reader {
         };
         self.expect("WHERE")?;
         let selection = Some(self.expr()?);
-        self.wait_settings()?;
+        self.trailing_settings()?;
         let outline = if is_update { format!("UPDATE {table} SET a = 1") } else { format!("DELETE FROM {table}") };
         let outline = Self::new(&outline.as_str().into(), crate::lexer::tokenize(&outline)?, None)?;
         let mut statement = outline.read_all(|reader| reader.sqlparser(|parser| parser.parse_statement()))?;
@@ -124,19 +124,38 @@ impl Reader {
             "FORCE",
             "FREEZE",
             "INHERIT",
-            "MATERIALIZE COLUMN",
             "MODIFY SAMPLE",
             "MOVE",
             "REPLACE",
-            "REPLICA IDENTITY",
+            "ON CLUSTER",
             "SET TABLESPACE",
         ];
+        // Every table is logged, and none has triggers, policies or subscribers.
+        const WITHOUT_EFFECT: &[&str] = &[
+            "DISABLE ROW LEVEL SECURITY",
+            "DISABLE TRIGGER ALL",
+            "DISABLE TRIGGER USER",
+            "ENABLE TRIGGER ALL",
+            "ENABLE TRIGGER USER",
+            "NO FORCE ROW LEVEL SECURITY",
+            "REPLICA IDENTITY DEFAULT",
+            "REPLICA IDENTITY FULL",
+            "REPLICA IDENTITY NOTHING",
+            "SET LOGGED",
+            "SET TABLESPACE pg_default",
+            "SET UNLOGGED",
+            "SET WITHOUT CLUSTER",
+            "SET WITHOUT OIDS",
+        ];
+        if *self.token(0) == Token::LParen && *self.token(1) != Token::LParen {
+            return self.parenthesized(Self::table_actions);
+        }
+        if self.eat_any(WITHOUT_EFFECT).is_some() {
+            return Ok(Vec::new());
+        }
         self.refuse_any(UNSUPPORTED)?;
         if let Some(action) = self.object_action(ObjectKind::Table)? {
             return Ok(vec![TableAction::Object(action)]);
-        }
-        if self.eat_any(&["SET LOGGED", "SET UNLOGGED", "SET WITHOUT OIDS"]).is_some() {
-            return Ok(Vec::new());
         }
         if self.eat_any(&["ALTER COLUMN", "MODIFY COLUMN", "ALTER"]).is_some() {
             let if_exists = self.eat("IF EXISTS");
@@ -157,6 +176,7 @@ impl Reader {
             "RENAME",
             "COMMENT COLUMN",
             "VALIDATE CONSTRAINT",
+            "MATERIALIZE COLUMN",
             "MATERIALIZE INDEX",
             "MATERIALIZE TTL",
             "MODIFY ORDER BY",
@@ -185,6 +205,11 @@ impl Reader {
             "MATERIALIZE INDEX" => {
                 TableAction::MaterializeIndex { if_exists: self.eat("IF EXISTS"), name: self.label()? }
             }
+            "MATERIALIZE COLUMN" => TableAction::AlterColumn {
+                name: self.identifier()?,
+                if_exists: false,
+                change: ColumnChange::Materialize,
+            },
             "MATERIALIZE TTL" => TableAction::MaterializeTtl,
             "MODIFY ORDER BY" => TableAction::ModifyOrderBy(self.key()?),
             "MODIFY TTL" => TableAction::ModifyTtl(Some(self.ttl()?)),
@@ -208,7 +233,10 @@ impl Reader {
             return self.table_constraint().map(TableAction::AddConstraint);
         }
         if self.eat("INDEX") {
-            return Ok(TableAction::AddIndex { if_not_exists: self.eat("IF NOT EXISTS"), index: self.skip_index()? });
+            let (if_not_exists, index) = (self.eat("IF NOT EXISTS"), self.skip_index()?);
+            // The order of indexes changes no answer.
+            self.place()?;
+            return Ok(TableAction::AddIndex { if_not_exists, index });
         }
         self.eat("COLUMN");
         Ok(TableAction::AddColumn {
@@ -229,7 +257,8 @@ impl Reader {
     fn drop_from_table(&mut self) -> Result<TableAction> {
         let what = self.eat_any(&["PARTITION", "INDEX", "CONSTRAINT", "COLUMN"]);
         if what == Some("PARTITION") {
-            return self.tuple(Self::expression).map(TableAction::DropPartition);
+            let values = (!self.eat("ALL")).then(|| self.tuple(Self::expression));
+            return values.transpose().map(TableAction::DropPartition);
         }
         let (if_exists, name, cascade) = (self.eat("IF EXISTS"), self.label()?, self.cascade());
         Ok(match what {
@@ -259,6 +288,10 @@ impl Reader {
             "SET COMPRESSION",
             "ADD",
         ];
+        // Hints for PostgreSQL's planner, such as `n_distinct`.
+        if *self.token(1) == Token::LParen && self.eat_any(&["SET", "RESET"]).is_some() {
+            return self.parenthesized(Self::options).map(|_| Vec::new());
+        }
         let Some(clause) = self.eat_any(CLAUSES) else {
             return if self.peek_any(&["SET", "RESTART"]) { self.identity_change() } else { self.redefinition() };
         };
@@ -300,13 +333,14 @@ impl Reader {
 
     /// ClickHouse's `MODIFY COLUMN name [type] [clauses] [place]`.
     fn redefinition(&mut self) -> Result<Vec<ColumnChange>> {
-        let has_type = !self.peek_any(&["DEFAULT", "MATERIALIZED", "COMMENT", "CODEC", "FIRST", "AFTER", "TTL"]);
+        let has_type =
+            !self.peek_any(&["DEFAULT", "MATERIALIZED", "ALIAS", "COMMENT", "CODEC", "FIRST", "AFTER", "TTL"]);
         let data_type = has_type.then(|| self.data_type()).transpose()?;
         let mut column = ColumnDefinition::default();
         while self.column_clause(&mut column)? {}
         let place = self.place()?;
         if !column.constraints.is_empty()
-            || !(self.is_at_end() || *self.token(0) == Token::Comma || self.peek("SETTINGS"))
+            || !(self.is_at_end() || matches!(self.token(0), Token::Comma | Token::RParen) || self.peek("SETTINGS"))
         {
             return Err(self.unexpected());
         }

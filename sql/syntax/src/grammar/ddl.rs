@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Token;
 use super::reader::Reader;
 use crate::{
     CommentTarget, CreateIndex, CreateView, Ddl, Expression, IndexDefinition, IndexElement, Name, ObjectKind, Options,
-    PERIOD_UNITS, PostgresIndex, SequenceOptions,
+    PERIOD_UNITS, PostgresIndex, QueryText, SequenceOptions, quote_identifier,
 };
 
 /// Kinds of objects that PostgreSQL or ClickHouse has and we lack.
@@ -30,7 +30,6 @@ const UNSUPPORTED_KINDS: &[&str] = &[
     "POLICY",
     "PROCEDURE",
     "PUBLICATION",
-    "RECURSIVE VIEW",
     "ROUTINE",
     "RULE",
     "SERVER",
@@ -44,6 +43,17 @@ const UNSUPPORTED_KINDS: &[&str] = &[
     "TYPE",
     "USER MAPPING",
 ];
+
+/// A recursive view is a view of a recursive CTE of the same name.
+fn recursive(view: CreateView) -> Result<CreateView> {
+    let (Some(name), false) = (view.name.last(), view.column_names.is_empty()) else {
+        bail!(SYNTAX_ERROR, "a recursive view needs a list of columns")
+    };
+    let columns: Vec<_> = view.column_names.iter().map(|column| quote_identifier(column)).collect();
+    let (name, columns, query) = (quote_identifier(name), columns.join(", "), view.query.text());
+    let query = QueryText::new(format!("WITH RECURSIVE {name} ({columns}) AS ({query}) SELECT {columns} FROM {name}"));
+    Ok(CreateView { query, ..view })
+}
 
 impl Reader {
     pub(super) fn ddl(&mut self) -> Result<Ddl> {
@@ -94,6 +104,7 @@ impl Reader {
     }
 
     pub(super) fn with_no_data(&mut self) -> bool {
+        self.eat_token(&Token::SemiColon);
         self.eat_any(&["WITH NO DATA", "WITH DATA"]) == Some("WITH NO DATA")
     }
 
@@ -115,6 +126,9 @@ impl Reader {
         let temporary = self.eat_any(&["TEMP", "TEMPORARY", "UNLOGGED"]).is_some_and(|word| word != "UNLOGGED");
         if self.eat("UNIQUE INDEX") {
             return self.create_index(true).map(Ddl::CreateIndex);
+        }
+        if self.eat("RECURSIVE VIEW") {
+            return self.create_view(or_replace, temporary, false).and_then(recursive).map(Ddl::CreateView);
         }
         let can_log_in = self.peek("USER");
         let refusal = self.unexpected();

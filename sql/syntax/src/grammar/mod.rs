@@ -21,8 +21,20 @@ use crate::{Command, CreateTable, Ddl, Explain, Inspect, Maintenance, NamePatter
 
 /// Statements of PostgreSQL or ClickHouse that we lack, by their first word.
 const UNSUPPORTED: &[&str] = &[
-    "ATTACH", "CALL", "CLUSTER", "DETACH", "DO", "IMPORT", "KILL", "LISTEN", "LOAD", "NOTIFY", "REINDEX", "RESTORE",
-    "SECURITY", "SYSTEM",
+    "ATTACH",
+    "CALL",
+    "CHECK TABLE",
+    "CLUSTER",
+    "DETACH",
+    "DO",
+    "IMPORT",
+    "KILL",
+    "LISTEN",
+    "LOAD",
+    "NOTIFY",
+    "RESTORE",
+    "SECURITY",
+    "SYSTEM",
 ];
 
 /// Parses every statement of a query string, or none. Empty statements are left out.
@@ -122,7 +134,10 @@ impl Reader {
         let mut statement = self.sqlparser(|parser| parser.parse_statement())?;
         match &mut statement {
             ast::Statement::Query(query) => self.take_settings(query),
-            ast::Statement::Insert(ast::Insert { source: Some(query), .. }) => self.take_settings(query),
+            ast::Statement::Insert(insert) => {
+                self.keep_settings(insert.settings.take());
+                insert.source.iter_mut().for_each(|query| self.take_settings(query));
+            }
             _ => {}
         }
         Ok(match statement {
@@ -132,7 +147,11 @@ impl Reader {
     }
 
     fn take_settings(&mut self, query: &mut ast::Query) {
-        for ast::Setting { key, value } in query.settings.take().unwrap_or_default() {
+        self.keep_settings(query.settings.take());
+    }
+
+    fn keep_settings(&mut self, settings: Option<Vec<ast::Setting>>) {
+        for ast::Setting { key, value } in settings.unwrap_or_default() {
             let value = match value {
                 ast::Expr::Value(value) => value.clone().into_string().unwrap_or_else(|| value.to_string()),
                 other => other.to_string(),
@@ -167,6 +186,7 @@ impl Reader {
         while let Some(word) = self.eat_any(&["ANALYZE", "ANALYSE", "VERBOSE", "PLAN", "PIPELINE"]) {
             options.push((word.to_ascii_lowercase(), "on".to_owned()));
         }
+        self.refuse_any(&["AST", "SYNTAX", "QUERY TREE", "ESTIMATE"])?;
         if *self.token(1) == Token::Eq {
             options.extend(self.options()?);
         }
@@ -178,7 +198,10 @@ impl Reader {
                 "verbose" | "actions" | "header" => verbose |= is_on,
                 "json" => json = is_on,
                 "format" if matches!(value.as_str(), "text" | "json") => json = value == "json",
-                "format" => return Err(self.unsupported(&format!("EXPLAIN format {value}"))),
+                "format" if matches!(value.as_str(), "xml" | "yaml") => {
+                    return Err(self.unsupported(&format!("EXPLAIN format {value}")));
+                }
+                "format" => drumlin_types::bail!(INVALID_PARAMETER_VALUE, "unrecognized EXPLAIN format \"{value}\""),
                 // Plans always show their indexes, and never costs or buffers.
                 "indexes" | "plan" | "pipeline" | "description" | "costs" | "buffers" | "timing" | "summary"
                 | "settings" | "wal" | "memory" => {}
@@ -224,6 +247,10 @@ impl Reader {
                 None => None,
             };
             Inspect::ShowTables { schema, pattern }
+        } else if self.eat_any(&["SHOW INDEX FROM", "SHOW INDEXES FROM", "SHOW KEYS FROM"]).is_some() {
+            Inspect::ShowIndexes(self.name()?)
+        } else if self.eat("SHOW COLUMNS FROM") {
+            Inspect::DescribeTable(self.name()?)
         } else if self.eat("SHOW CREATE DATABASE") {
             Inspect::ShowCreateDatabase(self.identifier()?)
         } else if self.eat("SHOW CREATE") {
@@ -257,8 +284,10 @@ impl Reader {
         Ok(Some(if self.eat("OPTIMIZE") {
             self.expect("TABLE")?;
             let table = self.name()?;
+            self.refuse_any(&["PARTITION", "ON CLUSTER"])?;
             let fully = self.eat("FINAL");
-            self.refuse_any(&["PARTITION", "DEDUPLICATE", "ON CLUSTER"])?;
+            self.refuse_any(&["DEDUPLICATE"])?;
+            self.trailing_settings()?;
             Maintenance::Optimize { table, fully }
         } else if let Some(verb) = self.eat_any(&["VACUUM", "ANALYZE", "ANALYSE"]) {
             let options = self.optional_list(Self::utility_option)?;
@@ -271,6 +300,12 @@ impl Reader {
                 |reader: &mut Self| reader.name().and_then(|name| reader.optional_list(Self::identifier).map(|_| name));
             let tables = if self.is_at_end() { Vec::new() } else { self.list(table)? };
             if verb == "VACUUM" { Maintenance::Vacuum { tables, fully } } else { Maintenance::Analyze { tables } }
+        } else if self.eat("REINDEX") {
+            self.optional_list(Self::utility_option)?;
+            self.refuse_any(&["SCHEMA", "DATABASE", "SYSTEM"])?;
+            let is_index = self.expect_any(&["INDEX", "TABLE"])? == "INDEX";
+            self.eat("CONCURRENTLY");
+            Maintenance::Reindex { name: self.name()?, is_index }
         } else if self.eat("LOCK") {
             self.lock()?
         } else if self.eat("BACKUP") {

@@ -73,7 +73,12 @@ impl Reader {
     }
 
     fn syntax_error(&self, token: usize) -> Error {
+        let next = |word| is_word(&self.parser.token_at(token).token, word);
+        let previous = token.checked_sub(1).map(|previous| &self.parser.token_at(previous).token);
         match self.bytes.get(token) {
+            _ if previous == Some(&Token::RParen) && (next("search") || next("cycle")) => {
+                error!(FEATURE_NOT_SUPPORTED, "SEARCH and CYCLE are not supported")
+            }
             Some(bytes) => error!(SYNTAX_ERROR, "syntax error at or near \"{}\"", &self.source[bytes.clone()]),
             None => error!(SYNTAX_ERROR, "syntax error at end of input"),
         }

@@ -175,7 +175,7 @@ impl Reader {
         if name == "timezone" && self.eat("INTERVAL") {
             let offset = self.string()?;
             self.eat_any(&["HOUR TO MINUTE", "HOUR"]);
-            return Ok(assign(&name, format!("interval '{offset}'")));
+            return Ok(assign(&name, posix_zone(offset.trim())));
         }
         // A comma goes on with this setting's list, unless ClickHouse's next `name = value` follows.
         let mut values = vec![self.value()?];
@@ -204,10 +204,10 @@ impl Reader {
 
     fn declare(&mut self) -> Result<SessionCommand> {
         let name = self.identifier()?;
-        let mut scroll = false;
+        let mut scroll = None;
         self.refuse_any(&["BINARY"])?;
         while let Some(word) = self.eat_any(&["ASENSITIVE", "INSENSITIVE", "NO SCROLL", "SCROLL"]) {
-            scroll |= word == "SCROLL";
+            scroll = word.ends_with("SCROLL").then_some(word == "SCROLL").or(scroll);
         }
         self.expect("CURSOR")?;
         let hold = self.eat_any(&["WITH HOLD", "WITHOUT HOLD"]) == Some("WITH HOLD");
@@ -242,6 +242,13 @@ impl Reader {
             }
         })
     }
+}
+
+/// POSIX counts an offset westward.
+fn posix_zone(offset: &str) -> String {
+    let (east, west) = if offset.starts_with('-') { ('-', '+') } else { ('+', '-') };
+    let distance = offset.trim_start_matches(['+', '-']);
+    format!("<{east}{distance}>{west}{distance}")
 }
 
 fn assign(name: &str, value: String) -> Assignment {

@@ -69,6 +69,7 @@ impl Segment {
     /// `None` for a column that the segment predates, or must compute.
     pub(crate) fn column(&self, layout: &TableLayout, column: ColumnId) -> Result<Option<StoredColumn>> {
         if let Some(derived) = layout.derived_column(column)
+            && !self.stores(column)
             && let Some(path) = derived.function.document_path()
         {
             let entry = self.entry.paths.iter().find(|entry| derived.inputs == [entry.column] && entry.path == *path);

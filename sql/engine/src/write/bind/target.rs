@@ -67,7 +67,10 @@ impl Target {
     /// The columns of an INSERT's list, or all of them without a list.
     pub fn positions(&self, names: &[ast::ObjectName]) -> Result<Vec<usize>> {
         if names.is_empty() {
-            return Ok((0..self.table.columns.len()).collect());
+            let relation = &self.table.relation;
+            return Ok((0..relation.columns.len())
+                .filter(|&position| relation.lists(&relation.columns[position]))
+                .collect());
         }
         let mut positions = vec![];
         for name in names {
