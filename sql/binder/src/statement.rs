@@ -69,7 +69,7 @@ impl Binder<'_> {
     }
 
     /// Any plan's rows. `tables` names its leading columns in order: `[("t", columns), ("excluded", columns)]`.
-    /// An unqualified name means the first table's column. Further columns are hidden.
+    /// Further columns are hidden.
     pub fn rows(&mut self, plan: LogicalPlan, tables: &[(&str, &[Column])]) -> Result<Rows> {
         let plan = self.with_unique_names(plan)?;
         let mut fields = plan.schema().fields().iter();
@@ -78,7 +78,7 @@ impl Binder<'_> {
             let columns = columns.iter().zip(&mut fields).map(|(column, field)| Named::of(column, field)).collect();
             scope.tables.push(ScopeTable::new((*name).to_owned(), columns));
         }
-        scope.columns.extend(scope.tables.first().map(|table| table.columns.clone()));
+        scope.columns.extend(scope.tables.iter().map(|table| table.columns.clone()));
         Ok(Rows { plan, scope })
     }
 

@@ -231,7 +231,7 @@ impl Transactions {
                 () = self.session.terminated() => bail!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"),
             }
         }
-        transaction.commit().await.map_err(store_error)
+        transaction.commit_for(self.session.process_id()).await.map_err(store_error)
     }
 
     fn end(&mut self, committed: bool) {

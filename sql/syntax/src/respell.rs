@@ -27,8 +27,9 @@ fn is_name(token: &Token) -> bool {
 }
 
 /// Takes the tokens of one statement.
-pub(crate) fn respell(statement: Vec<Lexeme>) -> Result<Vec<Lexeme>> {
+pub(crate) fn respell(mut statement: Vec<Lexeme>) -> Result<Vec<Lexeme>> {
     check_depth(&statement)?;
+    move_conflict_targets(&mut statement)?;
     let mut output: Vec<Lexeme> = Vec::with_capacity(statement.len());
     let mut input = statement.into_iter();
     // Replacements that an earlier token has decided on, each for the token that has so many after it.
@@ -99,6 +100,38 @@ fn move_exclusion(output: &mut Vec<Lexeme>, excluded: &str, clause: &Lexeme) -> 
         prefix.keyword = Keyword::VARIADIC;
     }
     output.splice(place..place, item);
+    Ok(())
+}
+
+/// sqlparser takes only names in `ON CONFLICT (a, lower(b)) WHERE c`, so that becomes
+/// `ON CONFLICT (target) WHERE partial(a, lower(b), c)`. Without a condition the call is of `whole`.
+fn move_conflict_targets(statement: &mut Vec<Lexeme>) -> Result<()> {
+    for at in (2..statement.len()).rev() {
+        let word = |at: usize| statement.get(at).map_or(Keyword::NoKeyword, |lexeme| keyword(&lexeme.token.token));
+        if statement[at].token.token != Token::LParen || (word(at - 2), word(at - 1)) != (Keyword::ON, Keyword::CONFLICT) {
+            continue;
+        }
+        let mut depth = 0;
+        let mut outermost = (at..statement.len()).filter(|&index| {
+            let token = &statement[index].token.token;
+            depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+            depth == 0
+        });
+        let Some(close) = outermost.next() else { continue };
+        let Some(action) = outermost.find(|&index| word(index) == Keyword::DO) else { continue };
+        let call = match word(close + 1) {
+            Keyword::DO => "whole",
+            Keyword::WHERE => {
+                statement[close].token.token = Token::Comma;
+                statement[close + 1].token.token = Token::RParen;
+                statement[close + 1..action].rotate_left(1);
+                "partial"
+            }
+            _ => continue,
+        };
+        let opening = in_place_of(&statement[at], &format!("(\"target\") WHERE \"{call}\""))?;
+        statement.splice(at..at, opening);
+    }
     Ok(())
 }
 

@@ -16,6 +16,8 @@ use crate::transaction::changes::Changes;
 use crate::transaction::locks::Locks;
 use crate::{Error, Result, TableId, Version};
 
+const LONE_COMMITS_MIN: u32 = 8;
+
 #[derive(Default)]
 pub(crate) struct Queue {
     state: Mutex<QueueState>,
@@ -26,6 +28,8 @@ pub(crate) struct Queue {
 struct QueueState {
     requests: Vec<Request>,
     is_closed: bool,
+    /// The client of the last commit, and how many in a row it has made.
+    streak: (i32, u32),
 }
 
 /// It owns the transaction's locks, so they outlast the commit even if the caller stops waiting.
@@ -44,6 +48,13 @@ impl Queue {
             state.requests.push(Request { changes, locks, reply });
         }
         async { replied.await.unwrap_or(Err(Error::Closed)) }
+    }
+
+    /// Counts a commit of `client`, and returns whether no other client has committed lately.
+    pub fn is_alone(&self, client: i32) -> bool {
+        let (last, count) = &mut self.state.lock().streak;
+        *count = if std::mem::replace(last, client) == client { count.saturating_add(1) } else { 0 };
+        *count >= LONE_COMMITS_MIN
     }
 
     pub fn wake(&self) {

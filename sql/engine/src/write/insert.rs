@@ -68,11 +68,12 @@ struct Sink<'a> {
 
 impl Sink<'_> {
     async fn push(&mut self, cx: &mut StatementContext, mut rows: Rows, returned: &mut Returned<'_>) -> Result<()> {
+        let mut replaced = vec![];
         if let Some(upsert) = &mut self.upsert {
-            rows = upsert.resolve(&mut cx.transaction, rows).await?;
+            (rows, replaced) = upsert.resolve(&mut cx.transaction, rows).await?;
         }
         self.count += rows.len() as u64;
-        returned.push(Some(&rows), &[], rows.len())?;
+        returned.push(Some(&rows), &replaced, rows.len())?;
         self.writer.insert(&mut cx.transaction, rows).await
     }
 

@@ -65,7 +65,7 @@ pub(super) struct OnConflict {
 pub(super) struct ConflictUpdate {
     /// Takes the stored row's columns, the proposed row's columns, and a number for the pair.
     pub slot: SlotId,
-    /// Gives the pair's number and then a value for each column of [`stored_positions`], where WHERE holds.
+    /// Where WHERE holds, gives the pair's number, the stored row, and a value for each of [`stored_positions`].
     pub plan: LogicalPlan,
 }
 
@@ -87,6 +87,16 @@ pub(super) enum Effect {
     Insert,
     Update,
     Delete,
+}
+
+impl Effect {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Insert => "INSERT",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+        }
+    }
 }
 
 /// The columns that a statement can give values for: all but the generated ones.

@@ -36,6 +36,14 @@ struct Conflicts {
     rows: Vec<Option<RowAddress>>,
 }
 
+/// What DO UPDATE has made of some stored rows.
+struct Updated {
+    old: Vec<ArrayRef>,
+    new: Rows,
+    /// For each proposed row, the place of the row that it led to.
+    places: Vec<Option<usize>>,
+}
+
 impl Conflicts {
     fn row_set(&self, addresses: impl IntoIterator<Item = RowAddress>) -> drumlin_store::Result<RowSet> {
         let mut rows = RowSet::default();
@@ -60,18 +68,19 @@ impl<'a> Upsert<'a> {
         }
     }
 
-    /// Deletes the rows that are updated, and returns the rows to insert, in the order in which they were proposed.
-    pub async fn resolve(&mut self, transaction: &mut Transaction, proposed: Rows) -> Result<Rows> {
+    /// Deletes the rows that are updated. Returns the rows to insert, in the order in which they were proposed,
+    /// and the columns of the rows that they replace, if any do.
+    pub async fn resolve(&mut self, transaction: &mut Transaction, proposed: Rows) -> Result<(Rows, Vec<ArrayRef>)> {
         let (mut conflicts, mut keys) = (vec![], vec![]);
         for arbiter in 0..self.arbiters.len() {
             conflicts.push(self.find_conflicts(transaction, arbiter, &proposed).await.map_err(store_error)?);
             keys.push(self.arbiters[arbiter].check.fingerprints(&proposed).map_err(store_error)?);
         }
-        let (updated, mut updated_places) = match (self.update, conflicts.first()) {
+        let Updated { old, new: updated, places: mut updated_places } = match (self.update, conflicts.first()) {
             (Some(update), Some(conflicts)) if conflicts.rows.iter().any(Option::is_some) => {
                 self.update_rows(transaction, update, conflicts, &proposed).await?
             }
-            _ => (proposed.clone(), vec![]),
+            _ => Updated { old: vec![], new: proposed.clone(), places: vec![] },
         };
         updated_places.resize(proposed.len(), None);
 
@@ -97,7 +106,9 @@ impl<'a> Upsert<'a> {
             Ok((*id, interleave(&[proposed.as_ref(), updated.as_ref()], &picks)?))
         };
         let columns = proposed.columns().iter().zip(updated.columns()).map(pick).collect::<Result<_>>()?;
-        Rows::new(picks.len(), columns).map_err(part_error)
+        let places: UInt32Array = picks.iter().map(|&(source, place)| (source == 1).then_some(place as u32)).collect();
+        let old = old.iter().map(|column| take(column, &places, None)).try_collect()?;
+        Ok((Rows::new(picks.len(), columns).map_err(part_error)?, old))
     }
 
     /// For DO UPDATE, it also locks the rows that it finds.
@@ -137,14 +148,13 @@ impl<'a> Upsert<'a> {
         }
     }
 
-    /// The new versions of the conflicting rows, and for each proposed row the place of the one that it led to.
     async fn update_rows(
         &self,
         transaction: &mut Transaction,
         update: &ConflictUpdate,
         conflicts: &Conflicts,
         proposed: &Rows,
-    ) -> Result<(Rows, Vec<Option<usize>>)> {
+    ) -> Result<Updated> {
         let (run, table) = (&self.completer.run, &self.completer.table);
         let pairs = conflicts.rows.iter().enumerate().filter_map(|(row, address)| Some(((*address)?, row as u32)));
         let (addresses, numbers): (Vec<_>, Vec<_>) = pairs.sorted().unzip();
@@ -166,7 +176,8 @@ impl<'a> Upsert<'a> {
         }
         let replaced = conflicts.row_set(numbers.iter().filter_map(|&row| conflicts.rows[row as usize]));
         transaction.delete_rows(table.relation.oid, replaced.map_err(store_error)?).await.map_err(store_error)?;
-        Ok((self.completer.complete(&result.columns()[1..], result.num_rows())?, places))
+        let (old, new) = result.columns()[1..].split_at(table.columns.len());
+        Ok(Updated { old: old.to_vec(), new: self.completer.complete(new, result.num_rows())?, places })
     }
 }
 

@@ -296,7 +296,15 @@ impl Transaction {
         committed.await
     }
 
-    /// Like [`Self::commit`], but syncs the log on this thread, which saves a lone writer two thread switches.
+    /// Like [`Self::commit`]. A client that writes alone has nobody to share a sync with, so its small commits are
+    /// made on this thread, which saves two thread switches each.
+    pub async fn commit_for(self, client: i32) -> Result<()> {
+        let is_small = self.changes.tables.values().all(|table| table.fate == Fate::Kept);
+        let is_alone = self.has_changes() && self.shared.queue.is_alone(client) && !self.shared.journal.is_locked();
+        if is_small && is_alone { self.commit_blocking() } else { self.commit().await }
+    }
+
+    /// Like [`Self::commit`], but syncs the log on this thread.
     pub fn commit_blocking(self) -> Result<()> {
         let Some((shared, committed)) = self.enqueue() else { return Ok(()) };
         shared.commit_waiting();

@@ -1,12 +1,13 @@
 //! INSERT, with ON CONFLICT.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use drumlin_binder::plan::{self, Subquery};
-use drumlin_binder::{ident_name, object_name};
+use drumlin_binder::object_name;
 use drumlin_catalog::{ColumnValue, Index, Privileges};
+use drumlin_syntax::Expression;
 use drumlin_types::{Result, bail, error};
 use itertools::Itertools;
 use sqlparser::ast::{self, ConflictTarget, InsertOverriding, OnConflictAction, OnInsert, SetExpr};
@@ -112,7 +113,7 @@ impl WriteBinder<'_> {
         rows = rows.with_plan(filtered);
 
         let value = |position| assigned(&assignments, position).unwrap_or_else(|| pair[position].clone());
-        let outputs = pair.last().cloned().into_iter().chain(stored_positions(&target.table).into_iter().map(value));
+        let outputs = pair.last().into_iter().chain(&pair[..columns.len()]).cloned().chain(stored_positions(&target.table).into_iter().map(value));
         Ok(OnConflict { arbiters, update: Some(ConflictUpdate { slot, plan: rows.project(outputs.collect())? }) })
     }
 
@@ -122,7 +123,7 @@ impl WriteBinder<'_> {
         let keys_where = |test: &mut dyn FnMut(&Index) -> bool| {
             table.unique_keys.iter().positions(|key| test(&relation.indexes()[key.index])).collect_vec()
         };
-        let (columns, predicate) = match conflict {
+        let written = match conflict {
             None => return Ok(keys_where(&mut |_| true)),
             Some(ConflictTarget::OnConstraint(name)) => {
                 let name = object_name(name)?.join(".");
@@ -132,23 +133,19 @@ impl WriteBinder<'_> {
                 }
                 return Ok(keys);
             }
-            Some(ConflictTarget::Columns { columns, predicate }) => (columns, predicate),
+            Some(ConflictTarget::Columns { predicate, .. }) => predicate.as_ref(),
         };
-        let mut bind = |expr: &ast::Expr| {
-            self.binder.scalar(expr, Some(&target.alias), &table.columns, "ON CONFLICT").map(|bound| bound.expr)
+        let mut bind = |expr: &ast::Expr, name: &str| {
+            self.binder.scalar(expr, Some(name), &table.columns, "ON CONFLICT").map(|bound| bound.expr)
         };
-        let wanted =
-            columns.iter().map(|column| relation.position(&ident_name(column))).collect::<Result<BTreeSet<_>>>()?;
-        let predicate = predicate.as_ref().map(&mut bind).transpose()?;
+        let (elements, predicate) = conflict_elements(written)?;
+        let wanted = elements.into_iter().map(|element| bind(element, &target.alias)).collect::<Result<HashSet<_>>>()?;
+        let predicate = predicate.map(|predicate| bind(predicate, &target.alias)).transpose()?;
+        let mut stored = |expression: &Expression| expression.tree().and_then(|tree| bind(tree, &relation.name)).ok();
         let keys = keys_where(&mut |index| {
-            let position = |term: &drumlin_catalog::Term| match term.expression.tree().and_then(|tree| bind(tree)) {
-                Ok(Expr::Column(column)) => relation.position(&column.name).ok(),
-                _ => None,
-            };
-            index.terms.iter().map(position).collect::<Option<BTreeSet<_>>>().is_some_and(|indexed| indexed == wanted)
-                && index.predicate().is_none_or(|partial| {
-                    predicate.is_some() && partial.condition.tree().and_then(|tree| bind(tree)).ok() == predicate
-                })
+            let terms: Option<HashSet<_>> = index.terms.iter().map(|term| stored(&term.expression)).collect();
+            terms.as_ref() == Some(&wanted)
+                && index.predicate().is_none_or(|partial| predicate.is_some() && stored(&partial.condition) == predicate)
         });
         if keys.is_empty() {
             bail!(
@@ -158,6 +155,21 @@ impl WriteBinder<'_> {
         }
         Ok(keys)
     }
+}
+
+/// The elements and the condition of a conflict target, from the call that the parser has put them in.
+fn conflict_elements(call: Option<&ast::Expr>) -> Result<(Vec<&ast::Expr>, Option<&ast::Expr>)> {
+    let malformed = || error!(SYNTAX_ERROR, "ON CONFLICT takes a list of columns or expressions");
+    let Some(ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. })) = call else {
+        return Err(malformed());
+    };
+    let elements = list.args.iter().map(|argument| match argument {
+        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(element)) => Ok(element),
+        _ => Err(malformed()),
+    });
+    let mut elements = elements.collect::<Result<Vec<_>>>()?;
+    let predicate = if object_name(name)? == ["partial"] { elements.pop() } else { None };
+    Ok((elements, predicate))
 }
 
 /// Takes the last projection, which holds the casts to the table's types, out of the plan.

@@ -1,17 +1,20 @@
 //! MERGE: a join of the source with the target, in which each row takes the first WHEN clause that fits it.
 
 use arrow::datatypes::DataType;
-use datafusion::common::JoinType;
+use datafusion::common::{JoinType, ScalarValue};
 use datafusion::logical_expr::{Case, Expr, lit};
-use drumlin_binder::{Rows, plan};
+use drumlin_binder::{Column, Rows, plan};
 use drumlin_catalog::Privileges;
-use drumlin_types::{Result, bail};
+use drumlin_types::{Result, Type, bail};
 use itertools::Itertools;
 use sqlparser::ast::{self, MergeAction, MergeClauseKind, MergeInsertKind, MergeUpdateKind, OutputClause};
 
 use super::target::{Assignments, Target, assigned, is_default};
 use super::{WriteBinder, refuse};
 use crate::write::steps::{Action, Effect, Modify, Step, stored_positions};
+
+/// The function that tells RETURNING what was done to a row.
+const ACTION: &str = "merge_action";
 
 /// Which sides of the join a row has.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,11 +99,16 @@ impl WriteBinder<'_> {
             |&position: &usize| by_clause(&|clause| assigned(&clause.assignments, position), columns[position].clone());
         let outputs = [address, effect].into_iter().chain(positions.iter().map(value)).collect();
 
-        let items = match &merge.output {
-            Some(OutputClause::Returning { select_items, .. }) => Some(select_items.as_slice()),
-            _ => None,
-        };
-        let (plan, returning) = self.modify_plan(&target, rows.with_plan(acting), &columns, outputs, items)?;
+        let mut rows = rows.with_plan(acting);
+        let mut items = None;
+        if let Some(OutputClause::Returning { select_items, .. }) = &merge.output {
+            let name = |effect| lit(ScalarValue::Utf8View(Some(Effect::verb(effect).to_owned())));
+            let action = by_clause(&|clause| clause.effect.map(name), name(Effect::Delete));
+            let (extended, action) = self.add_column(rows, action, Type::Text.arrow())?;
+            rows = extended.with_qualifier(ACTION, &[Column::new(ACTION, Type::Text)], &[action]);
+            items = Some(select_items.iter().cloned().map(with_action_as_column).collect_vec());
+        }
+        let (plan, returning) = self.modify_plan(&target, rows, &columns, outputs, items.as_deref())?;
         let assigned = clauses.iter().flat_map(|clause| &clause.assignments).map(|(position, _)| *position).collect();
         let modify = Modify { table: target.table, plan, positions, assigned, refuses_repeats: true, returning };
         Ok(self.writing_step("MERGE", Action::Modify(modify)))
@@ -173,6 +181,15 @@ impl WriteBinder<'_> {
         }
         Ok(assignments)
     }
+}
+
+fn with_action_as_column(mut item: ast::SelectItem) -> ast::SelectItem {
+    if let ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. } = &mut item
+        && expr.to_string().eq_ignore_ascii_case(&format!("{ACTION}()"))
+    {
+        *expr = ast::Expr::CompoundIdentifier(vec![ACTION.into(), ACTION.into()]);
+    }
+    item
 }
 
 /// The number of the first clause that fits a row, or -1 if there is none or it does nothing.

@@ -212,17 +212,30 @@ impl WriteBinder<'_> {
         let field =
             |column: &Expr| Ok(rows.plan().schema().inner().fields()[position_in(rows.plan(), column)?].clone());
         let fields = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
+        let (width, versions) = (target.table.columns.len(), ["old", "new"]);
+        let versioned = versions.iter().flat_map(|version| {
+            fields[..width].iter().map(move |field| plan::field(format!("{version} {}", field.name()), field.data_type().clone()))
+        });
+        let fields: Vec<_> = fields.iter().cloned().chain(versioned).collect();
         let (slot, written) = self.scan_slot(fields.iter().map(|field| field.data_type().clone()))?;
         let renamed = plan::project(written.plan().clone(), written.columns().into_iter().zip(fields).collect())?;
-        let bound = self.binder.select(rows.clone().with_plan(renamed.clone()), items)?;
-        target.require_reads(self.scope, &columns[..target.table.columns.len()], &[&bound.plan], &[])?;
+        let mut rows = rows.clone().with_plan(renamed.clone());
+        let values = rows.columns();
+        let [old, new] = [0, width].map(|offset| &values[columns.len() + offset..][..width]);
+        for (version, values) in versions.into_iter().zip([old, new]) {
+            rows = rows.with_qualifier(version, &target.table.columns, values);
+        }
+        let bound = self.binder.select(rows, items)?;
+        for read in [columns, old, new] {
+            target.require_reads(self.scope, read, &[&bound.plan], &[])?;
+        }
         let picks = match &bound.plan {
             LogicalPlan::Projection(list) if *list.input == renamed => {
                 list.expr.iter().map(|item| position_in(&renamed, item).ok()).collect()
             }
             _ => None,
         };
-        Ok(Some(Returning { slot, plan: bound.plan, columns: bound.columns, picks }))
+        Ok(Some(Returning { slot, table: target.table.schema.clone(), plan: bound.plan, columns: bound.columns, picks }))
     }
 }
 
