@@ -9,3 +9,4 @@ mod limits;
 mod protocol;
 mod scan_property;
 mod server;
+mod writes;

@@ -31,7 +31,10 @@ impl Rows {
     /// Lets `name.column` stand for each of `values`, unless a table has that name already.
     pub fn with_qualifier(mut self, name: &str, columns: &[Column], values: &[Expr]) -> Self {
         if self.scope.tables.iter().all(|table| table.name != name) {
-            let named = |(column, value): (&Column, &Expr)| Named { name: column.name.clone(), value: Typed::new(value.clone(), column.ty.clone()) };
+            let named = |(column, value): (&Column, &Expr)| Named {
+                name: column.name.clone(),
+                value: Typed::new(value.clone(), column.ty.clone()),
+            };
             self.scope.tables.push(ScopeTable::new(name.to_owned(), columns.iter().zip(values).map(named).collect()));
         }
         self

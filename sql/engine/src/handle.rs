@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::activity::Activity;
+use crate::advisory::AdvisoryLocks;
 use crate::settings::{SessionSettings, Settings};
 
 /// Further notices are dropped until the client has taken these.
@@ -53,6 +54,7 @@ pub struct SessionHandle {
     pub(crate) temporary_schema: String,
     pub(crate) has_temporary_schema: AtomicBool,
     pub(crate) settings: Mutex<SessionSettings>,
+    pub(crate) advisory_locks: Mutex<AdvisoryLocks>,
     pub(crate) sequences: Mutex<DrawnValues>,
     running: Mutex<Weak<Activity>>,
     notices: Mutex<Vec<Notice>>,
@@ -80,6 +82,7 @@ impl SessionHandle {
             temporary_schema: format!("pg_temp_{process_id}"),
             has_temporary_schema: AtomicBool::new(false),
             settings: Mutex::new(SessionSettings::new(settings)),
+            advisory_locks: Mutex::default(),
             sequences: Mutex::default(),
             running: Mutex::default(),
             notices: Mutex::default(),

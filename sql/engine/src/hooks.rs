@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drumlin_catalog::{Privileges, Relation};
-use drumlin_functions::SessionHooks;
+use drumlin_functions::{AdvisoryRequest, SessionHooks};
 use drumlin_syntax::parse_name;
 use drumlin_types::{Result, error};
 
@@ -60,6 +60,14 @@ impl SessionHooks for Scope {
 
     fn search_path(&self) -> Vec<String> {
         self.path.explicit().iter().map(|schema| schema.name().to_owned()).collect()
+    }
+
+    fn advisory_lock(&self, request: AdvisoryRequest) -> Result<bool> {
+        self.request_advisory_lock(request)
+    }
+
+    fn blocking_pids(&self, pid: i32) -> Vec<i32> {
+        self.server.store.blockers_of(pid)
     }
 
     fn next_values(&self, sequence: &str, count: usize) -> Result<Vec<i64>> {

@@ -13,6 +13,7 @@
 //! `lake` reaches files and catalogs. `system`, `inspect` and `explain` show what the server holds and does.
 
 mod activity;
+mod advisory;
 mod bootstrap;
 mod context;
 mod ddl;

@@ -50,8 +50,11 @@ pub(crate) async fn run(cx: &mut StatementContext, command: &Maintenance) -> Res
             scope.require_superuser("make a backup")?;
             scope.server.store.backup(Path::new(folder)).await.map(|()| "BACKUP").map_err(store_error)
         }
-        // A commit is durable once it is acknowledged, and the query log is never buffered.
-        Maintenance::Checkpoint => scope.require_superuser("do CHECKPOINT").map(|()| "CHECKPOINT"),
+        Maintenance::Checkpoint => {
+            scope.require_superuser("do CHECKPOINT")?;
+            scope.server.store.checkpoint().await.map(|()| "CHECKPOINT").map_err(store_error)
+        }
+        // The query log is never buffered.
         Maintenance::FlushLogs => Ok("SYSTEM"),
     }
 }

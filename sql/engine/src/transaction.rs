@@ -34,6 +34,7 @@ struct Savepoint {
     /// `None` until the store's transaction begins.
     changes: Option<drumlin_store::Savepoint>,
     settings: SettingsMark,
+    advisory_locks: u64,
 }
 
 pub(crate) struct Transactions {
@@ -86,7 +87,8 @@ impl Transactions {
     /// The transaction, on the version that a statement starting now must see.
     pub async fn snapshot(&mut self, statement_time: i64) -> Result<Snapshot> {
         let is_new = self.open.is_none();
-        let open = self.open.get_or_insert_with(|| Arc::new(Mutex::new(self.store.begin())));
+        let open =
+            self.open.get_or_insert_with(|| Arc::new(Mutex::new(self.store.begin_for(self.session.process_id()))));
         let mut transaction = open.clone().lock_owned().await;
         if is_new {
             self.savepoints.iter_mut().for_each(|savepoint| savepoint.changes = Some(transaction.savepoint()));
@@ -171,6 +173,7 @@ impl Transactions {
             name: name.to_owned(),
             changes,
             settings: self.session.settings.lock().mark(),
+            advisory_locks: self.session.advisory_locks.lock().mark(),
         });
         Ok(())
     }
@@ -189,6 +192,7 @@ impl Transactions {
             open.lock().await.rollback_to(changes);
         }
         self.session.settings.lock().roll_back_to(&savepoint.settings);
+        self.session.advisory_locks.lock().release_transactional(savepoint.advisory_locks);
         self.status = TransactionStatus::InBlock;
         Ok(())
     }
@@ -199,6 +203,8 @@ impl Transactions {
             return self.end(false);
         }
         self.status = TransactionStatus::Failed;
+        let kept_locks = self.savepoints.last().map_or(0, |savepoint| savepoint.advisory_locks);
+        self.session.advisory_locks.lock().release_transactional(kept_locks);
         match (&self.open, self.savepoints.last().and_then(|savepoint| savepoint.changes.as_ref())) {
             (Some(open), Some(changes)) => open.try_lock().into_iter().for_each(|mut open| open.rollback_to(changes)),
             _ => self.open = None,
@@ -231,13 +237,21 @@ impl Transactions {
                 () = self.session.terminated() => bail!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"),
             }
         }
-        transaction.commit_for(self.session.process_id()).await.map_err(store_error)
+        transaction.commit().await.map_err(store_error)
     }
 
     fn end(&mut self, committed: bool) {
         (self.status, self.open, self.pinned, self.started_at) = (TransactionStatus::Idle, None, None, None);
         self.savepoints.clear();
         self.number += 1;
+        self.session.advisory_locks.lock().release_transactional(0);
         self.session.settings.lock().end_transaction(committed);
+    }
+}
+
+impl Drop for Transactions {
+    /// The session's handle can outlive its connection.
+    fn drop(&mut self) {
+        *self.session.advisory_locks.lock() = Default::default();
     }
 }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
 use drumlin_types::{Format, Result, bail};
 
+use crate::AdvisoryRequest;
+
 /// The state of one statement. The engine puts it among the extensions of DataFusion's `ConfigOptions`.
 #[derive(Clone)]
 pub struct QueryContext {
@@ -37,6 +39,16 @@ pub trait SessionHooks: Any + Send + Sync {
 
     /// The schemas of the search path that exist, in order.
     fn search_path(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Returns whether the lock was taken or released.
+    fn advisory_lock(&self, _request: AdvisoryRequest) -> Result<bool> {
+        bail!(FEATURE_NOT_SUPPORTED, "advisory locks cannot be used here")
+    }
+
+    /// The sessions whose locks this one waits for.
+    fn blocking_pids(&self, _pid: i32) -> Vec<i32> {
         Vec::new()
     }
 

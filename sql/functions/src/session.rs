@@ -74,6 +74,7 @@ pub(crate) fn register(r: &mut Registry) {
         Ok(throw.call(args, Type::UInt8))
     });
     register_sequences(r);
+    crate::locks::register(r);
 }
 
 fn register_sequences(r: &mut Registry) {

@@ -31,7 +31,7 @@ pub fn store_error(error: StoreError) -> Error {
 
 fn part_state(error: &PartError) -> SqlState {
     match error {
-        PartError::Io { source, .. } if source.kind() == std::io::ErrorKind::StorageFull => SqlState::DISK_FULL,
+        PartError::Io { .. } if error.is_disk_full() => SqlState::DISK_FULL,
         PartError::Io { .. } => SqlState::IO_ERROR,
         PartError::Damaged { .. } => SqlState::DATA_CORRUPTED,
         PartError::NewerFormat { .. } => SqlState::FEATURE_NOT_SUPPORTED,

@@ -108,7 +108,9 @@ fn move_exclusion(output: &mut Vec<Lexeme>, excluded: &str, clause: &Lexeme) -> 
 fn move_conflict_targets(statement: &mut Vec<Lexeme>) -> Result<()> {
     for at in (2..statement.len()).rev() {
         let word = |at: usize| statement.get(at).map_or(Keyword::NoKeyword, |lexeme| keyword(&lexeme.token.token));
-        if statement[at].token.token != Token::LParen || (word(at - 2), word(at - 1)) != (Keyword::ON, Keyword::CONFLICT) {
+        if statement[at].token.token != Token::LParen
+            || (word(at - 2), word(at - 1)) != (Keyword::ON, Keyword::CONFLICT)
+        {
             continue;
         }
         let mut depth = 0;

@@ -14,7 +14,7 @@ use crate::state::table::PartFile;
 use crate::store::Shared;
 use crate::transaction::changes::Changes;
 use crate::transaction::locks::Locks;
-use crate::{Error, Result, TableId, Version};
+use crate::{ClientId, Error, Result, TableId, Version};
 
 const LONE_COMMITS_MIN: u32 = 8;
 
@@ -29,7 +29,7 @@ struct QueueState {
     requests: Vec<Request>,
     is_closed: bool,
     /// The client of the last commit, and how many in a row it has made.
-    streak: (i32, u32),
+    streak: (ClientId, u32),
 }
 
 /// It owns the transaction's locks, so they outlast the commit even if the caller stops waiting.
@@ -51,7 +51,7 @@ impl Queue {
     }
 
     /// Counts a commit of `client`, and returns whether no other client has committed lately.
-    pub fn is_alone(&self, client: i32) -> bool {
+    pub fn is_alone(&self, client: ClientId) -> bool {
         let (last, count) = &mut self.state.lock().streak;
         *count = if std::mem::replace(last, client) == client { count.saturating_add(1) } else { 0 };
         *count >= LONE_COMMITS_MIN

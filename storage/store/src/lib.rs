@@ -37,12 +37,15 @@ pub use state::table::{StoredPart, TableData};
 pub use state::version::{Metadata, TableSnapshots, Version};
 pub use store::{Options, Store};
 pub use transaction::loader::{Loader, NewParts};
-pub use transaction::locks::{Lock, LockMode};
+pub use transaction::locks::{ClientLock, Lock, LockMode};
 pub use transaction::unique::{KeyCheck, KeyState};
 pub use transaction::{Savepoint, Transaction};
 
 /// Names a table for its whole life. Take one from [`Store::allocate_id`].
 pub type TableId = u32;
+
+/// Names a connection.
+pub type ClientId = i32;
 
 /// Names a part or a buffer.
 pub type SourceId = u32;

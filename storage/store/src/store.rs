@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use drumlin_part::{Cache, Cancel, LocalDisk, NextPath, Part, Resources, UnlimitedMemory};
 use parking_lot::{Mutex, RwLock};
@@ -16,9 +17,10 @@ use crate::durable::journal::Journal;
 use crate::durable::{backup, recovery};
 use crate::state::buffer::Buffer;
 use crate::state::table::PartFile;
-use crate::transaction::locks::LockTable;
+use crate::transaction::locks::{LockTable, Locks};
 use crate::{
-    Counter, Error, Foreground, Layouts, MergeInfo, Result, SourceId, StoredPart, TableId, Transaction, Version,
+    ClientId, ClientLock, Counter, Error, Foreground, Layouts, Lock, LockMode, MergeInfo, Result, SourceId, StoredPart,
+    TableId, Transaction, Version,
 };
 
 #[derive(Clone)]
@@ -145,7 +147,30 @@ impl Store {
     }
 
     pub fn begin(&self) -> Transaction {
-        Transaction::new(self.shared.clone())
+        Transaction::new(self.shared.clone(), None)
+    }
+
+    pub fn begin_for(&self, client: ClientId) -> Transaction {
+        Transaction::new(self.shared.clone(), Some(client))
+    }
+
+    /// Waits for a lock that belongs to no transaction.
+    pub async fn lock_for(
+        &self,
+        client: ClientId,
+        lock: Lock,
+        mode: LockMode,
+        timeout: Option<Duration>,
+    ) -> Result<ClientLock> {
+        let mut locks = Locks::new(&self.shared, Some(client));
+        locks.timeout = timeout;
+        locks.lock(lock, mode).await?;
+        Ok(ClientLock(locks))
+    }
+
+    /// The clients whose locks `client` waits for.
+    pub fn blockers_of(&self, client: ClientId) -> Vec<ClientId> {
+        self.shared.locks.blockers_of(client)
     }
 
     /// A permanent id, from 16384 up. It is durable with the commit that first uses it.
@@ -188,6 +213,12 @@ impl Store {
     pub async fn optimize(&self, table: TableId, fully: bool) -> Result<()> {
         let shared = self.shared.clone();
         run_blocking(move |cancel| background::optimize(&shared, table, fully, cancel)).await
+    }
+
+    /// Writes a checkpoint, so that the next start has no log to replay.
+    pub async fn checkpoint(&self) -> Result<()> {
+        let shared = self.shared.clone();
+        run_blocking(move |_| shared.with_journal(|journal| shared.checkpoint(journal))).await
     }
 
     /// The flushes and merges that are running.

@@ -167,6 +167,7 @@ impl Session {
             self.cursors.clear();
             self.prepared.retain(|name, _| name.is_empty());
             self.handle.settings.lock().discard();
+            self.handle.advisory_locks.lock().release_lasting();
         }
         if matches!(what, Discard::All | Discard::Sequences) {
             let mut drawn = self.handle.sequences.lock();

@@ -115,7 +115,7 @@ impl Session {
         let plan = prepared.plan(statement, &mut cx, self.transaction_number()).await?;
         match (command, &plan.body) {
             (Command::Query(_), Body::Query(query)) => Ok(Outcome::Rows(query.run(&cx.scope, parameters.values))),
-            (Command::Write(_), Body::Write(write)) if write.is_light() => {
+            (Command::Write(_), Body::Write(write)) if write.is_light(&cx.scope.settings) => {
                 Box::pin(write::execute(&mut cx, write, &parameters.values)).await
             }
             _ => {

@@ -12,15 +12,17 @@ use futures::{FutureExt, TryStreamExt};
 use sqlparser::ast::NonBlock;
 
 use super::run::Run;
-use super::steps::Locking;
+use super::steps::{LockedTable, Locking};
 use crate::context::StatementContext;
 use crate::scope::Scope;
 
 impl Locking {
     pub(super) async fn execute(&self, cx: &mut StatementContext, run: &Arc<Run>) -> Result<Vec<RecordBatch>> {
         let mut version = run.scope.version.clone();
-        for (table, _) in self.tables.iter().filter(|(_, policy)| *policy == Some(NonBlock::SkipLocked)) {
-            version = Arc::new(cx.transaction.without_locked_rows(&version, table.oid).map_err(store_error)?);
+        for LockedTable { table, mode, .. } in
+            self.tables.iter().filter(|locked| locked.policy == Some(NonBlock::SkipLocked))
+        {
+            version = Arc::new(cx.transaction.without_locked_rows(&version, table.oid, *mode).map_err(store_error)?);
         }
         let run = run.within(Scope { version, ..Scope::clone(&run.scope) });
         let mut memory = Reservation::new(run.scope.activity.memory());
@@ -31,12 +33,12 @@ impl Locking {
         }
 
         let width = self.plan.schema().fields().len() - self.tables.len();
-        for (column, (table, policy)) in (width..).zip(&self.tables) {
+        for (column, LockedTable { table, mode, policy }) in (width..).zip(&self.tables) {
             let addresses = batches.iter().flat_map(|batch| batch.column(column).as_primitive::<UInt64Type>());
             let mut rows = RowSet::default();
             let data = run.scope.version.table_data(table.oid).map_err(store_error)?;
             rows.extend(&data, addresses.flatten().map(RowAddress)).map_err(store_error)?;
-            let locking = cx.transaction.lock_rows(table.oid, rows);
+            let locking = cx.transaction.lock_rows(table.oid, rows, *mode);
             let locked = if policy.is_some() { locking.now_or_never() } else { Some(locking.await) };
             match (locked, policy) {
                 (None | Some(Err(StoreError::Deadlock)), Some(NonBlock::Nowait)) => {

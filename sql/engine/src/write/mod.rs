@@ -6,10 +6,12 @@
 //!
 //! An update deletes the old row and inserts the new one. It locks its rows last and all at once. If another
 //! transaction has replaced one meanwhile, READ COMMITTED undoes the statement and runs it again on a new snapshot.
+//! One that names its row by a unique key fetches it through that key's index, and needs no plan (`direct`).
 
 mod bind;
 mod complete;
 mod copy;
+mod direct;
 mod insert;
 mod load;
 mod lock;
@@ -39,6 +41,7 @@ use self::modify::Touched;
 use self::run::Run;
 use self::steps::{Action, Source, Step};
 use crate::context::StatementContext;
+use crate::settings::Settings;
 use crate::table::OpenTable;
 use crate::{Column, Outcome, Rows};
 
@@ -81,10 +84,10 @@ impl BoundWrite {
         }
     }
 
-    /// Whether it is a single row of values, which costs less than a switch of threads.
-    pub fn is_light(&self) -> bool {
-        let Body::Step(Step { action: Action::Insert(insert), .. }) = &self.body else { return false };
-        self.ctes.is_empty() && matches!(&insert.source, Source::Row { is_plain: true, .. })
+    /// Whether it writes a single row without a plan, which costs less than a switch of threads.
+    pub fn is_light(&self, settings: &Settings) -> bool {
+        let Body::Step(step) = &self.body else { return false };
+        self.ctes.is_empty() && step.is_light && settings.use_indexes
     }
 
     /// The plan that finds or makes its rows.

@@ -3,19 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int16Type, UInt64Type};
-use drumlin_scan::store_error;
-use drumlin_store::{RowAddress, RowSet, TableId, TableSnapshots};
+use drumlin_part::Rows;
+use drumlin_scan::{part_error, store_error};
+use drumlin_store::{RowAddress, RowSet, TableData, TableId, TableSnapshots};
 use drumlin_types::{Result, error};
-use futures::TryStreamExt;
+use futures::future::Either;
+use futures::{TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::complete::Completer;
 use super::returning::Returned;
 use super::run::Run;
-use super::steps::{Effect, Modify};
+use super::slot::batch_of;
+use super::steps::{Effect, KeyValues, Modify};
 use super::writer::TableWriter;
 use crate::context::StatementContext;
 
@@ -42,7 +45,10 @@ impl Modify {
         let mut replaced = RowSet::default();
         let mut count = 0;
 
-        let mut batches = run.stream(&self.plan).await?;
+        let mut batches = match self.only_row.as_ref().filter(|_| run.scope.settings.use_indexes) {
+            Some(key) => Either::Left(stream::iter(self.fetch(cx, run, &snapshot, key)?.map(Ok))),
+            None => Either::Right(run.stream(&self.plan).await?),
+        };
         while let Some(batch) = batches.try_next().await? {
             run.scope.activity.check()?;
             let (written, deleted, addresses) = self.sort_out(&batch, touched)?;
@@ -61,6 +67,25 @@ impl Modify {
         writer.finish(&mut cx.transaction).await?;
         completer.report();
         Ok((count, returned.finish(run).await?))
+    }
+
+    /// What the plan gives for the row that has `key`.
+    fn fetch(
+        &self,
+        cx: &mut StatementContext,
+        run: &Run,
+        data: &TableData,
+        key: &KeyValues,
+    ) -> Result<Option<RecordBatch>> {
+        let (relation, layout) = (&self.table.relation, &self.table.layout);
+        let values = key.iter().map(|(id, value)| Ok((*id, run.value(value)?.to_array()?))).collect::<Result<_>>()?;
+        let check = cx.transaction.key_check(relation.oid, layout.clone(), key.iter().map(|(id, _)| *id).collect());
+        let found = check.find(data, &Rows::new(1, values).map_err(part_error)?).map_err(store_error)?;
+        let [Some(address)] = found[..] else { return Ok(None) };
+        let row = data.fetch(layout, &[address]).map_err(store_error)?;
+        let columns = relation.columns.iter().map(|column| row.column(layout, column.id).map_err(part_error));
+        let columns = columns.chain([Ok(Arc::new(UInt64Array::from(vec![address.0])) as _)]);
+        run.apply(&self.plan, batch_of(columns.collect::<Result<_>>()?, 1)?)
     }
 
     /// The rows that get new values, the rows that are only deleted, and the stored rows that go.

@@ -7,7 +7,6 @@ use drumlin_binder::Column;
 use drumlin_part::{Reservation, Rows};
 use drumlin_scan::part_error;
 use drumlin_types::Result;
-use futures::TryStreamExt;
 
 use super::run::Run;
 use super::slot::{SlotId, batch_of};
@@ -61,8 +60,7 @@ impl<'a> Returned<'a> {
     pub async fn finish(self, run: &Run) -> Result<Vec<RecordBatch>> {
         match self.returning {
             Some(returning) if returning.picks.is_none() && !self.batches.is_empty() => {
-                run.slots.fill(returning.slot, self.batches);
-                Ok(run.stream(&returning.plan).await?.try_collect().await?)
+                run.over_slot(&returning.plan, returning.slot, self.batches).await
             }
             _ => Ok(self.batches),
         }

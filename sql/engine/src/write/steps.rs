@@ -5,11 +5,14 @@ use std::sync::Arc;
 use arrow::record_batch::RecordBatch;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use drumlin_binder::Column;
+use drumlin_binder::plan::is_volatile;
 use drumlin_catalog::Relation;
-use drumlin_store::TableId;
+use drumlin_part::ColumnId;
+use drumlin_store::{LockMode, TableId};
 use drumlin_types::Result;
 use sqlparser::ast::NonBlock;
 
+use super::direct::is_direct;
 use super::modify::Touched;
 use super::returning::Returning;
 use super::run::Run;
@@ -25,6 +28,7 @@ pub(super) struct Step {
     pub columns: Option<Vec<Column>>,
     /// Where later steps find what a CTE returned.
     pub result_slot: SlotId,
+    pub is_light: bool,
 }
 
 pub(super) enum Action {
@@ -45,13 +49,19 @@ pub(super) struct Insert {
 pub(super) struct Locking {
     /// Gives the query's columns, and then an address for each of `tables`.
     pub plan: LogicalPlan,
-    /// Each with what to do about a row that is locked already.
-    pub tables: Vec<(Arc<Relation>, Option<NonBlock>)>,
+    pub tables: Vec<LockedTable>,
+}
+
+pub(super) struct LockedTable {
+    pub table: Arc<Relation>,
+    pub mode: LockMode,
+    /// What to do about a row that is locked already.
+    pub policy: Option<NonBlock>,
 }
 
 pub(super) enum Source {
-    /// One row of expressions, which needs no plan. It is plain if each is a constant or a parameter.
-    Row { values: Vec<Expr>, is_plain: bool },
+    /// One row of expressions, which needs no plan.
+    Row { values: Vec<Expr> },
     /// `values` are computed over the plan's columns. They are apart from it so that a file's dictionaries can pass.
     Query { plan: LogicalPlan, values: Vec<Expr> },
 }
@@ -75,12 +85,17 @@ pub(super) struct Modify {
     /// Gives the row's address, its [`Effect`], a value for each of `positions`, and then what RETURNING reads.
     pub plan: LogicalPlan,
     pub positions: Vec<usize>,
+    /// Set if `plan` is direct, and only the row with this key can pass its filter.
+    pub only_row: Option<KeyValues>,
     /// The columns whose values may be new, so that unique keys on them must be checked.
     pub assigned: Vec<usize>,
     /// MERGE refuses to touch a row twice, where UPDATE and DELETE take the first match.
     pub refuses_repeats: bool,
     pub returning: Option<Returning>,
 }
+
+/// A value for each column of a unique key.
+pub(super) type KeyValues = Vec<(ColumnId, Expr)>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Effect {
@@ -105,6 +120,27 @@ pub(super) fn stored_positions(table: &OpenTable) -> Vec<usize> {
     columns.filter(|(_, column)| !super::complete::is_generated(column)).map(|(position, _)| position).collect()
 }
 
+impl Action {
+    /// Whether it writes at most one row, plans nothing, and calls nothing that could wait.
+    pub fn is_light(&self) -> bool {
+        let is_light = |plan: &LogicalPlan| is_direct(plan) && !is_volatile(plan);
+        let returns_lightly = |list: &Option<Returning>| list.as_ref().is_none_or(|list| is_light(&list.plan));
+        match self {
+            Self::Insert(Insert { source: Source::Row { values }, table, on_conflict, returning, .. }) => {
+                let is_default = |value: &Expr| table.defaults.iter().any(|default| default.expr == *value);
+                let update = on_conflict.as_ref().and_then(|on_conflict| on_conflict.update.as_ref());
+                values.iter().all(|value| !value.is_volatile() || is_default(value))
+                    && update.is_none_or(|update| is_light(&update.plan))
+                    && returns_lightly(returning)
+            }
+            Self::Modify(Modify { only_row: Some(_), plan, returning, .. }) => {
+                is_light(plan) && returns_lightly(returning)
+            }
+            _ => false,
+        }
+    }
+}
+
 impl Step {
     /// Returns the number of rows that it affected, and the rows that it returns.
     pub async fn execute(
@@ -127,7 +163,7 @@ impl Step {
     pub fn tables(&self) -> Vec<TableId> {
         match &self.action {
             Action::Insert(Insert { table, .. }) | Action::Modify(Modify { table, .. }) => vec![table.relation.oid],
-            Action::Lock(locking) => locking.tables.iter().map(|(table, _)| table.oid).collect(),
+            Action::Lock(locking) => locking.tables.iter().map(|locked| locked.table.oid).collect(),
         }
     }
 }

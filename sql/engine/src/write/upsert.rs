@@ -8,9 +8,8 @@ use arrow::compute::{concat_batches, interleave, take};
 use arrow::datatypes::UInt32Type;
 use drumlin_part::Rows;
 use drumlin_scan::{part_error, store_error};
-use drumlin_store::{KeyCheck, KeyState, RowAddress, RowSet, TableData, TableSnapshots, Transaction};
+use drumlin_store::{KeyCheck, KeyState, LockMode, RowAddress, RowSet, TableData, TableSnapshots, Transaction};
 use drumlin_types::{Error, Result, error};
-use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::complete::Completer;
@@ -141,7 +140,10 @@ impl<'a> Upsert<'a> {
             if self.update.is_none() {
                 return Ok(conflicts);
             }
-            match transaction.lock_rows(oid, conflicts.row_set(conflicts.rows.iter().flatten().copied())?).await {
+            match transaction
+                .lock_rows(oid, conflicts.row_set(conflicts.rows.iter().flatten().copied())?, LockMode::Exclusive)
+                .await
+            {
                 Err(drumlin_store::Error::Conflict) if !is_repeatable_read => {}
                 locked => return locked.map(|()| conflicts),
             }
@@ -165,10 +167,9 @@ impl<'a> Upsert<'a> {
         let excluded = proposed.columns().iter().map(|(_, column)| Ok(take(column, &numbers, None)?));
         let mut columns = stored.chain(excluded).collect::<Result<Vec<_>>>()?;
         columns.push(Arc::new(numbers));
-        run.slots.fill(update.slot, vec![batch_of(columns, addresses.len())?]);
 
-        let batches = run.stream(&update.plan).await?;
-        let result = concat_batches(&batches.schema(), &batches.try_collect::<Vec<_>>().await?)?;
+        let batches = run.over_slot(&update.plan, update.slot, vec![batch_of(columns, addresses.len())?]).await?;
+        let result = concat_batches(update.plan.schema().inner(), &batches)?;
         let numbers = result.column(0).as_primitive::<UInt32Type>().values();
         let mut places = vec![None; proposed.len()];
         for (place, &row) in numbers.iter().enumerate() {

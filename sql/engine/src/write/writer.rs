@@ -90,6 +90,8 @@ pub(super) struct TableWriter {
     keys: Vec<Key>,
     pending: Pending,
     running: VecDeque<JoinHandle<Result<NewParts>>>,
+    /// Kept from the transaction for now, so that checks of keys do not meet the statement's own rows.
+    written: Vec<NewParts>,
     pending_memory: Reservation,
     unchecked_memory: Reservation,
     stop: Option<Stop>,
@@ -116,6 +118,7 @@ impl TableWriter {
             keys: keys.collect(),
             pending: Pending::default(),
             running: VecDeque::new(),
+            written: vec![],
             pending_memory: memory(),
             unchecked_memory: memory(),
             stop: None,
@@ -128,7 +131,12 @@ impl TableWriter {
         for key in 0..self.keys.len() {
             self.check(transaction, key, &rows).await?;
         }
-        self.write(transaction, rows).await
+        self.write(transaction, rows).await?;
+        if transaction.has_many_keys() {
+            self.hand_over(transaction).await?;
+            transaction.show_rows().map_err(store_error)?;
+        }
+        Ok(())
     }
 
     /// Leaves unique keys to [`Self::finish`], by when the statement has deleted the rows that these replace.
@@ -176,7 +184,7 @@ impl TableWriter {
         let is_short_of_memory = self.pending_memory.resize(self.pending.bytes).is_err();
         if is_short_of_memory || self.pending.rows >= RUN_ROWS_MAX || self.pending.bytes >= RUN_BYTES_MAX {
             let threads = if is_short_of_memory { 1 } else { self.completer.run.scope.threads() };
-            self.wait_until_running(transaction, threads.saturating_sub(1)).await?;
+            self.wait_until_running(threads.saturating_sub(1)).await?;
             self.start_run(transaction);
         }
         Ok(())
@@ -199,11 +207,11 @@ impl TableWriter {
         }));
     }
 
-    async fn wait_until_running(&mut self, transaction: &mut Transaction, runs: usize) -> Result<()> {
+    async fn wait_until_running(&mut self, runs: usize) -> Result<()> {
         while self.running.len() > runs
             && let Some(run) = self.running.pop_front()
         {
-            transaction.add_parts(run.await.map_err(thread_error)??);
+            self.written.push(run.await.map_err(thread_error)??);
         }
         Ok(())
     }
@@ -215,15 +223,21 @@ impl TableWriter {
                 self.check(transaction, key, &rows).await?;
             }
         }
+        self.hand_over(transaction).await
+    }
+
+    async fn hand_over(&mut self, transaction: &mut Transaction) -> Result<()> {
         let table = self.completer.table.clone();
         if !self.pending.pieces.is_empty() {
             if self.stop.is_none() && self.pending.suits_log(&table.layout) {
                 return transaction
-                    .insert(table.relation.oid, &table.layout, &self.pending.pieces)
+                    .insert(table.relation.oid, &table.layout, &std::mem::take(&mut self.pending).pieces)
                     .map_err(store_error);
             }
             self.start_run(transaction);
         }
-        self.wait_until_running(transaction, 0).await
+        self.wait_until_running(0).await?;
+        self.written.drain(..).for_each(|parts| transaction.add_parts(parts));
+        Ok(())
     }
 }

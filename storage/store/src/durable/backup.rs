@@ -44,6 +44,8 @@ fn copy_parts(target: &Folder, version: &Version, cancel: &Cancel) -> Result<()>
     for (table_id, table) in version.tables() {
         table.require_readable()?;
         for stored in table.parts() {
+            // A backup must not pass damage on in silence.
+            stored.part.verify()?;
             let (from, to) = (&stored.file.path, &target.part_path(table_id, stored.id));
             let reader = target.disk.open(from).map_err(Error::io(from))?;
             let mut writer = target.disk.create(to).map_err(Error::io(to))?;

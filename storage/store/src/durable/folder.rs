@@ -15,6 +15,9 @@ const FORMAT_VERSION: u32 = 1;
 const FORMAT_PREFIX: &str = "Drumlin data folder, format ";
 const OWNER_ONLY: u32 = 0o700;
 
+/// Enough for a new log file, and the record that drops many tables.
+const RESERVE_BYTES: usize = 128 << 10;
+
 #[derive(Clone, Copy)]
 pub(crate) enum LogFile {
     Checkpoint,
@@ -159,9 +162,25 @@ impl Folder {
         })
     }
 
+    /// Sets room aside, unless that is done.
+    pub fn fill_reserve(&self) -> Result<()> {
+        let path = self.root.join("reserve");
+        if self.list(&self.root)?.contains(&path) { Ok(()) } else { self.replace(&path, &vec![0; RESERVE_BYTES]) }
+    }
+
+    /// Returns whether there was room to give back.
+    pub fn release_reserve(&self) -> bool {
+        self.remove(&self.root.join("reserve")).is_ok()
+    }
+
     pub fn empty_scratch(&self) -> Result<()> {
-        remove_tree(&self.scratch)?;
-        fs::create_dir(&self.scratch).map_err(Error::io(&self.scratch))
+        // The folder itself stays, since a full disk could not make it again.
+        fs::create_dir_all(&self.scratch).map_err(Error::io(&self.scratch))?;
+        for entry in fs::read_dir(&self.scratch).map_err(Error::io(&self.scratch))? {
+            let path = entry.map_err(Error::io(&self.scratch))?.path();
+            if path.is_dir() { remove_tree(&path) } else { fs::remove_file(&path).map_err(Error::io(&path)) }?;
+        }
+        Ok(())
     }
 }
 

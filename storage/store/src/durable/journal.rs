@@ -26,11 +26,16 @@ pub(crate) struct Journal {
 
 impl Journal {
     /// Brings sled up to `version`, and loads the version's metadata from it.
-    pub fn open(folder: Folder, lock: File, version: &mut Version, checkpoint_sequence: u64) -> Result<Self> {
-        let metadata_store = MetadataStore::open(&folder.metadata, version)?;
-        version.metadata = Arc::new(metadata_store.load().map_err(|error| Error::io(&folder.metadata)(error.into()))?);
-        let metadata_store = Some(metadata_store);
-        Ok(Self { folder, log: None, metadata_store, checkpoint_sequence, doubtful_files: vec![], _lock: lock })
+    pub fn open(folder: Folder, lock: File, version: &mut Version, checkpoint_sequence: u64) -> Self {
+        let mut load = || -> Result<_> {
+            let store = MetadataStore::open(&folder.metadata, version)?;
+            version.metadata = Arc::new(store.load().map_err(|error| Error::io(&folder.metadata)(error.into()))?);
+            Ok(store)
+        };
+        // A server must start on a full disk, or nobody could drop a table to make room.
+        let metadata_store =
+            load().inspect_err(|error| tracing::warn!(%error, "could not open the metadata store")).ok();
+        Self { folder, log: None, metadata_store, checkpoint_sequence, doubtful_files: vec![], _lock: lock }
     }
 
     /// Writes a first checkpoint, its empty log and the format file.
@@ -48,21 +53,32 @@ impl Journal {
     /// Makes the record after `last_sequence` durable. `new_files` are the parts that it adds.
     pub fn append(&mut self, last_sequence: u64, changes: &[Change], new_files: &[Arc<PartFile>]) -> Result<()> {
         let body = postcard::to_stdvec(changes).map_err(Error::internal)?;
+        let makes_room = || changes.iter().any(|change| matches!(change, Change::ResetTable(_) | Change::DropTable(_)));
+        match self.write_record(last_sequence, &body, new_files) {
+            Err(Error::Part(error)) if error.is_disk_full() && makes_room() && self.folder.release_reserve() => {
+                self.write_record(last_sequence, &body, new_files)
+            }
+            written => written,
+        }?;
+        if let Some(Err(error)) = self.metadata_store.as_ref().map(|store| store.apply(changes)) {
+            tracing::warn!(%error, "could not update the metadata store; it will be rebuilt from the log");
+            self.metadata_store = None;
+        }
+        Ok(())
+    }
+
+    fn write_record(&mut self, last_sequence: u64, body: &[u8], new_files: &[Arc<PartFile>]) -> Result<()> {
         let mut log = match self.log.take() {
             Some(log) => log,
             None => self.start_log(last_sequence)?,
         };
         new_files.iter().for_each(|file| file.set_committed(true));
-        if let Err(error) = log.append(last_sequence + 1, &body) {
+        if let Err(error) = log.append(last_sequence + 1, body) {
             self.doubtful_files.extend_from_slice(new_files);
             self.log = self.start_log(last_sequence).ok();
             return Err(error);
         }
         self.log = Some(log);
-        if let Some(Err(error)) = self.metadata_store.as_ref().map(|store| store.apply(changes)) {
-            tracing::warn!(%error, "could not update the metadata store; it will be rebuilt from the log");
-            self.metadata_store = None;
-        }
         Ok(())
     }
 
@@ -73,14 +89,22 @@ impl Journal {
         Ok(log)
     }
 
-    /// Writes a checkpoint of the newest version, and removes what is older than the one before.
+    /// Writes a checkpoint of the newest version, removes what is older than the one before, and mends what an earlier
+    /// failure took away.
     pub fn checkpoint(&mut self, version: &Version, counters: Vec<Change>) -> Result<()> {
         // The log comes first, so that a checkpoint without its log always means a lost file.
         self.log = None;
         self.log = Some(self.start_log(version.sequence)?);
-        if version.sequence == self.checkpoint_sequence {
-            return Ok(());
+        if version.sequence != self.checkpoint_sequence {
+            self.write_checkpoint(version, counters)?;
         }
+        if self.metadata_store.is_none() {
+            self.metadata_store = Some(MetadataStore::open(&self.folder.metadata, version)?);
+        }
+        self.folder.fill_reserve()
+    }
+
+    fn write_checkpoint(&mut self, version: &Version, counters: Vec<Change>) -> Result<()> {
         let mut changes = version.describe();
         changes.extend(counters);
         checkpoint::write(&self.folder, version.sequence, &changes)?;
@@ -89,9 +113,6 @@ impl Journal {
             for &sequence in self.folder.log_files(kind)?.range(..previous) {
                 self.folder.remove(&self.folder.log_path(kind, sequence))?;
             }
-        }
-        if self.metadata_store.is_none() {
-            self.metadata_store = Some(MetadataStore::open(&self.folder.metadata, version)?);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! ```text
 //! format                 the format version; written last, when the folder is made
 //! lock                   locked while a server or a check has the folder open
+//! reserve                gives way on a full disk, so that a table can still be dropped
 //! log/N.checkpoint       everything up to log record N
 //! log/N.log              the records after N
 //! parts/TABLE-ID.part    immutable parts

@@ -51,7 +51,7 @@ pub(crate) fn open(folder: &Folder, resources: &Resources) -> Result<(Recovered,
         folder.remove(&path)?;
     }
     folder.empty_scratch()?;
-    let journal = Journal::open(folder.clone(), lock, &mut recovered.version, recovered.checkpoint_sequence)?;
+    let journal = Journal::open(folder.clone(), lock, &mut recovered.version, recovered.checkpoint_sequence);
     Ok((recovered, journal))
 }
 

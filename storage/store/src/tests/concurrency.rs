@@ -135,6 +135,28 @@ async fn only_writers_of_the_same_key_wait_for_each_other() {
     assert_eq!(waiting.await, ["free", "taken"]);
 }
 
+#[tokio::test]
+async fn shown_rows_guard_their_keys_as_claims_do() {
+    let (store, _, _folder) = store().await;
+    let (mut first, mut second) = (store.begin(), store.begin());
+    claim(&mut first, &[40]).await;
+    load(&mut first, TABLE, &[(40, 0)]).unwrap();
+    first.show_rows().unwrap();
+    let savepoint = first.savepoint();
+    claim(&mut first, &[41]).await;
+    insert(&mut first, TABLE, &[(41, 0)]).unwrap();
+    first.show_rows().unwrap();
+    assert_eq!(claim(&mut first, &[40, 41]).await, ["taken", "taken"]);
+    assert_eq!(claim(&mut second, &[42]).await, ["free"]);
+
+    let mut waiting = pin!(claim(&mut second, &[40, 41]));
+    assert!(poll!(&mut waiting).is_pending());
+    first.rollback_to(&savepoint);
+    assert!(poll!(&mut waiting).is_pending());
+    first.commit().await.unwrap();
+    assert_eq!(waiting.await, ["taken", "free"]);
+}
+
 async fn transfer(store: &Store, accounts: [i64; 2], as_part: bool) -> Result<()> {
     let mut transaction = store.begin();
     for (account, amount) in accounts.into_iter().zip([-1, 1]) {

@@ -37,6 +37,13 @@ struct State {
     synced_names: Names,
     calls: usize,
     fault: Option<(usize, Fault)>,
+    capacity_bytes: Option<usize>,
+}
+
+impl State {
+    fn used_bytes(&self) -> usize {
+        self.names.values().map(|file| file.lock().bytes.len()).sum()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -51,6 +58,12 @@ impl SimulatedDisk {
     /// Calls are counted from 0. Reads are not counted, and do not fail.
     pub fn fail_at(&self, call: usize, fault: Fault) {
         self.0.lock().fault = Some((call, fault));
+    }
+
+    /// Shrinks the disk to what its files take now, and `bytes` more.
+    pub fn leave_room(&self, bytes: usize) {
+        let mut state = self.0.lock();
+        state.capacity_bytes = Some(state.used_bytes() + bytes);
     }
 
     pub fn repair(&self) {
@@ -160,7 +173,11 @@ impl FileWriter for Handle {
     }
 
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.disk.call(true, |_, is_half| {
+        let growth = (offset as usize + bytes.len()).saturating_sub(self.size()? as usize);
+        self.disk.call(true, |state, is_half| {
+            if state.capacity_bytes.is_some_and(|capacity| state.used_bytes() + growth > capacity) {
+                return Err(ErrorKind::StorageFull.into());
+            }
             let bytes = if is_half { &bytes[..bytes.len() / 2] } else { bytes };
             let (file, end) = (&mut self.file.lock().bytes, offset as usize + bytes.len());
             file.resize(file.len().max(end), 0);

@@ -61,7 +61,7 @@ impl Step {
                 insert(&mut transaction, to, &moved)?;
             }
             Self::Optimize(table) => store.optimize(table, true).await?,
-            Self::Checkpoint => store.shared.with_journal(|journal| store.shared.checkpoint(journal))?,
+            Self::Checkpoint => store.checkpoint().await?,
             Self::Truncate(table) => transaction.truncate_table(table),
             Self::Drop(table) => {
                 transaction.drop_table(table);
@@ -181,4 +181,25 @@ async fn a_failed_call_or_a_full_disk_fails_one_step_and_the_store_goes_on() {
             assert_eq!(recover(folder.path(), &disk, &case), model, "{case}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_disk_without_any_room_still_opens_and_lets_a_table_be_dropped() {
+    let (folder, disk) = (tempfile::tempdir().unwrap(), SimulatedDisk::default());
+    let store = open(folder.path(), Arc::new(disk.clone())).unwrap();
+    for step in [Step::Create(1), Step::Create(2), Step::Load(1, 0), Step::Insert(2, 0)] {
+        step.run(&store).await.unwrap();
+    }
+    disk.leave_room(0);
+    while Step::Insert(2, 0).run(&store).await.is_ok() {}
+    let before = contents(&store);
+    drop(store);
+
+    disk.leave_room(0);
+    let store = open(folder.path(), Arc::new(disk.clone())).unwrap();
+    assert_eq!(contents(&store), before);
+    assert!(Step::Insert(2, 0).run(&store).await.unwrap_err().to_string().contains("storage"));
+    Step::Drop(1).run(&store).await.unwrap();
+    Step::Insert(2, 0).run(&store).await.unwrap();
+    assert_eq!(contents(&store), Step::Insert(2, 0).after(&Step::Drop(1).after(&before)));
 }

@@ -11,11 +11,11 @@ use std::time::Duration;
 use drumlin_part::{Cancel, Rows, TableLayout};
 
 use self::changes::{Changes, Fate, MetadataChange, OWN_BUFFER, TableChanges};
-use self::locks::{LockMark, Locks};
+use self::locks::{Hold, LockMark, Locks};
 use crate::background::write_delay;
 use crate::state::change::TableChange;
 use crate::store::{Shared, run_blocking};
-use crate::{Error, Loader, Lock, LockMode, Metadata, NewParts, Result, RowSet, TableData, TableId, Version};
+use crate::{ClientId, Error, Loader, Lock, LockMode, Metadata, NewParts, Result, RowSet, TableData, TableId, Version};
 
 /// Dropping a transaction rolls it back.
 pub struct Transaction {
@@ -38,11 +38,11 @@ pub struct Savepoint {
 }
 
 impl Transaction {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, client: Option<ClientId>) -> Self {
         Self {
             snapshot: shared.version(),
             changes: Changes::default(),
-            locks: Locks::new(shared.locks.clone(), shared.options.resources.memory.clone()),
+            locks: Locks::new(&shared, client),
             view: None,
             metadata_view: None,
             has_moved_counter: false,
@@ -214,10 +214,10 @@ impl Transaction {
         self.locks.timeout = timeout;
     }
 
-    /// `version` without the rows of `table` that other transactions hold now.
-    pub fn without_locked_rows(&self, version: &Version, table: TableId) -> Result<Version> {
+    /// `version` without the rows of `table` that cannot be locked in `mode` at once.
+    pub fn without_locked_rows(&self, version: &Version, table: TableId, mode: LockMode) -> Result<Version> {
         let mut version = version.clone();
-        version.table_mut(table)?.delete_set(self.locks.rows_of_others(table))?;
+        version.table_mut(table)?.delete_set(self.locks.rows_of_others(table, mode))?;
         Ok(version)
     }
 
@@ -228,11 +228,15 @@ impl Transaction {
 
     /// Locks rows of this transaction's view, all at once, after waiting for those who hold any.
     /// Fails with [`Error::Conflict`] if another transaction has deleted one.
-    pub async fn lock_rows(&mut self, table: TableId, mut rows: RowSet) -> Result<()> {
+    pub async fn lock_rows(&mut self, table: TableId, rows: RowSet, mode: LockMode) -> Result<()> {
+        self.hold_rows(table, rows, Hold::Locked(mode)).await
+    }
+
+    async fn hold_rows(&mut self, table: TableId, mut rows: RowSet, hold: Hold) -> Result<()> {
         if let Some(changes) = self.changes.tables.get(&table) {
             rows.split_off_within(&changes.own);
         }
-        self.locks.lock_rows(&self.shared, table, rows).await
+        self.locks.lock_rows(&self.shared, table, rows, hold).await
     }
 
     /// Locks rows as [`Self::lock_rows`] does, and deletes them.
@@ -240,7 +244,7 @@ impl Transaction {
         if rows.is_empty() {
             return Ok(());
         }
-        self.lock_rows(table, rows.clone()).await?;
+        self.hold_rows(table, rows.clone(), Hold::Deleted).await?;
         let snapshot = self.snapshot.clone();
         let changes = self.table_mut(table);
         for (id, own) in rows.split_off_within(&changes.own).iter() {
@@ -290,18 +294,18 @@ impl Transaction {
     }
 
     /// Returns once the changes are durable and visible. Dropping the future does not stop the commit.
+    ///
+    /// A client that writes alone has nobody to share a sync with, so its small commits are made on this thread, which
+    /// saves two thread switches each.
     pub async fn commit(self) -> Result<()> {
+        let is_small = self.has_changes() && self.changes.tables.values().all(|table| table.fate == Fate::Kept);
+        let is_alone = |client| self.shared.queue.is_alone(client) && !self.shared.journal.is_locked();
+        if is_small && self.locks.client.is_some_and(is_alone) {
+            return self.commit_blocking();
+        }
         let Some((shared, committed)) = self.enqueue() else { return Ok(()) };
         shared.queue.wake();
         committed.await
-    }
-
-    /// Like [`Self::commit`]. A client that writes alone has nobody to share a sync with, so its small commits are
-    /// made on this thread, which saves two thread switches each.
-    pub async fn commit_for(self, client: i32) -> Result<()> {
-        let is_small = self.changes.tables.values().all(|table| table.fate == Fate::Kept);
-        let is_alone = self.has_changes() && self.shared.queue.is_alone(client) && !self.shared.journal.is_locked();
-        if is_small && is_alone { self.commit_blocking() } else { self.commit().await }
     }
 
     /// Like [`Self::commit`], but syncs the log on this thread.

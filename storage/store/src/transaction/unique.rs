@@ -129,6 +129,17 @@ impl Transaction {
         KeyCheck { table, layout, columns, seed, epoch: self.locks.next_epoch(), reclaimed: HashSet::default() }
     }
 
+    /// Whether it is time to call [`Self::show_rows`].
+    pub fn has_many_keys(&self) -> bool {
+        self.locks.has_many_keys
+    }
+
+    /// Frees the memory of claimed keys: other writers search this transaction's rows instead, which is slower.
+    /// Every row whose key was claimed must have been inserted.
+    pub fn show_rows(&mut self) -> Result<()> {
+        self.locks.show_rows(self.changes.tables.iter().map(|(&id, changes)| (id, Arc::new(changes.own.clone()))))
+    }
+
     /// Claims the keys of `rows`, and waits for whoever is inserting one of them or changing a row that has one.
     ///
     /// Addresses refer to the table that is returned, which may be newer than the transaction's snapshot.
@@ -136,8 +147,18 @@ impl Transaction {
         let keys = check.keys(rows)?;
         let hashes = check.hashes(&keys)?;
         let claims = hashes.iter().map(|(hash, _)| *hash).collect_vec();
-        loop {
+        'claim: loop {
             let earlier = self.locks.claim_keys(&claims, check.epoch).await?;
+            let new_claims =
+                || claims.iter().zip(&earlier).filter(|(_, earlier)| earlier.is_none()).map(|(key, _)| key);
+            // Before the newest version, which has these rows if they are committed meanwhile.
+            for shown in self.locks.shown_by_others(check.table) {
+                if check.find_keys(&shown, &keys, &hashes)?.iter().any(Option::is_some) {
+                    self.locks.release_keys(new_claims());
+                    self.locks.wait_for_shown(&shown).await?;
+                    continue 'claim;
+                }
+            }
             let table = self.newest_table(check.table)?;
             let found = check.find_keys(&table, &keys, &hashes)?;
             let mut taken = RowSet::default();
@@ -147,11 +168,17 @@ impl Transaction {
             }
             if !taken.is_empty() && !self.locks.are_rows_settled(&self.shared, check.table, taken.clone()) {
                 // Whoever is changing the rows may need their keys, so do not wait while holding those.
-                self.locks.release_keys(
-                    claims.iter().zip(earlier).filter(|(_, earlier)| earlier.is_none()).map(|(key, _)| key),
-                );
+                self.locks.release_keys(new_claims());
                 self.locks.wait_for_rows(&self.shared, check.table, taken).await?;
                 continue;
+            }
+            // A stored row guards its own key, and others who only look for it need not wait for this transaction.
+            let guarded = hashes
+                .iter()
+                .zip(&earlier)
+                .filter(|((_, row), earlier)| earlier.is_none() && found[*row as usize].is_some());
+            if found.iter().any(Option::is_some) {
+                self.locks.release_keys(guarded.map(|((key, _), _)| key));
             }
             let mut states = found.into_iter().map(|row| row.map_or(KeyState::Free, KeyState::Taken)).collect_vec();
             for ((hash, row), earlier) in hashes.into_iter().zip(earlier) {

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use drumlin_binder::plan::{self, Subquery};
 use drumlin_binder::object_name;
+use drumlin_binder::plan::{self, Subquery};
 use drumlin_catalog::{ColumnValue, Index, Privileges};
 use drumlin_syntax::Expression;
 use drumlin_types::{Result, bail, error};
@@ -60,7 +60,7 @@ impl WriteBinder<'_> {
     }
 
     fn source(&mut self, target: &Target, insert: &ast::Insert) -> Result<(Source, Vec<usize>)> {
-        let Some(query) = &insert.source else { return Ok((Source::Row { values: vec![], is_plain: true }, vec![])) };
+        let Some(query) = &insert.source else { return Ok((Source::Row { values: vec![] }, vec![])) };
         let mut positions = target.positions(&insert.columns)?;
         let columns = positions.iter().map(|&position| target.table.columns[position].clone()).collect_vec();
         let bound = self.binder.insert_source(query, &columns, &|given| target.default(positions[given]))?;
@@ -113,7 +113,12 @@ impl WriteBinder<'_> {
         rows = rows.with_plan(filtered);
 
         let value = |position| assigned(&assignments, position).unwrap_or_else(|| pair[position].clone());
-        let outputs = pair.last().into_iter().chain(&pair[..columns.len()]).cloned().chain(stored_positions(&target.table).into_iter().map(value));
+        let outputs = pair
+            .last()
+            .into_iter()
+            .chain(&pair[..columns.len()])
+            .cloned()
+            .chain(stored_positions(&target.table).into_iter().map(value));
         Ok(OnConflict { arbiters, update: Some(ConflictUpdate { slot, plan: rows.project(outputs.collect())? }) })
     }
 
@@ -139,13 +144,16 @@ impl WriteBinder<'_> {
             self.binder.scalar(expr, Some(name), &table.columns, "ON CONFLICT").map(|bound| bound.expr)
         };
         let (elements, predicate) = conflict_elements(written)?;
-        let wanted = elements.into_iter().map(|element| bind(element, &target.alias)).collect::<Result<HashSet<_>>>()?;
+        let wanted =
+            elements.into_iter().map(|element| bind(element, &target.alias)).collect::<Result<HashSet<_>>>()?;
         let predicate = predicate.map(|predicate| bind(predicate, &target.alias)).transpose()?;
         let mut stored = |expression: &Expression| expression.tree().and_then(|tree| bind(tree, &relation.name)).ok();
         let keys = keys_where(&mut |index| {
             let terms: Option<HashSet<_>> = index.terms.iter().map(|term| stored(&term.expression)).collect();
             terms.as_ref() == Some(&wanted)
-                && index.predicate().is_none_or(|partial| predicate.is_some() && stored(&partial.condition) == predicate)
+                && index
+                    .predicate()
+                    .is_none_or(|partial| predicate.is_some() && stored(&partial.condition) == predicate)
         });
         if keys.is_empty() {
             bail!(
@@ -176,10 +184,7 @@ fn conflict_elements(call: Option<&ast::Expr>) -> Result<(Vec<&ast::Expr>, Optio
 fn split_source(plan: LogicalPlan) -> Result<Source> {
     let has_subquery =
         |values: &[Expr]| values.iter().any(|value| plan::contains(value, &mut |part| Subquery::of(part).is_some()));
-    let row = |values: &[Expr]| {
-        let is_plain = values.iter().all(|value| matches!(value, Expr::Literal(..) | Expr::Placeholder(_)));
-        Source::Row { values: values.to_vec(), is_plain }
-    };
+    let row = |values: &[Expr]| Source::Row { values: values.to_vec() };
     match &plan {
         LogicalPlan::Values(rows) if rows.values.len() == 1 && !has_subquery(&rows.values[0]) => {
             Ok(row(&rows.values[0]))

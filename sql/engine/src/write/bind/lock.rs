@@ -5,6 +5,7 @@ use std::sync::Arc;
 use drumlin_binder::{Column, Table, ident_name, object_name};
 use drumlin_catalog::Privileges;
 use drumlin_scan::ROW_ADDRESS;
+use drumlin_store::LockMode;
 use drumlin_types::{Error, Result, SqlState, Type, bail, error};
 use sqlparser::ast::{self, Expr, GroupByExpr, Ident, SetExpr, TableFactor};
 use sqlparser::dialect::PostgreSqlDialect;
@@ -12,7 +13,7 @@ use sqlparser::parser::Parser;
 
 use super::WriteBinder;
 use crate::table::OpenTable;
-use crate::write::steps::{Action, Locking, Step};
+use crate::write::steps::{Action, LockedTable, Locking, Step};
 
 fn not_with(what: &str) -> Error {
     error!(FEATURE_NOT_SUPPORTED, "FOR UPDATE and FOR SHARE are not allowed with {what}")
@@ -61,7 +62,8 @@ impl WriteBinder<'_> {
             let address = [alias.as_str(), ROW_ADDRESS].map(|part| Ident::with_quote('"', part));
             addressed.projection.push(ast::SelectItem::UnnamedExpr(Expr::CompoundIdentifier(address.to_vec())));
             sources.push((name, Some(with_address(&table))));
-            tables.push((Arc::clone(&table.relation), lock.nonblock));
+            let mode = if lock.lock_type == ast::LockType::Share { LockMode::Shared } else { LockMode::Exclusive };
+            tables.push(LockedTable { table: Arc::clone(&table.relation), mode, policy: lock.nonblock });
             aliases.push(alias);
         }
         for of in query.locks.iter().filter_map(|lock| lock.of.as_ref()) {
@@ -82,7 +84,7 @@ impl WriteBinder<'_> {
         })?;
         bound.columns.truncate(bound.columns.len() - tables.len());
         let action = Action::Lock(Locking { plan: bound.plan, tables });
-        Ok(Step { verb: "SELECT", action, columns: Some(bound.columns), result_slot: self.new_slot() })
+        Ok(Step { verb: "SELECT", is_light: false, action, columns: Some(bound.columns), result_slot: self.new_slot() })
     }
 
     /// Makes steps of the locking subqueries in a condition such as `id = (SELECT ... FOR UPDATE SKIP LOCKED)`.

@@ -110,7 +110,8 @@ impl WriteBinder<'_> {
         }
         let (plan, returning) = self.modify_plan(&target, rows, &columns, outputs, items.as_deref())?;
         let assigned = clauses.iter().flat_map(|clause| &clause.assignments).map(|(position, _)| *position).collect();
-        let modify = Modify { table: target.table, plan, positions, assigned, refuses_repeats: true, returning };
+        let modify =
+            Modify { table: target.table, plan, positions, only_row: None, assigned, refuses_repeats: true, returning };
         Ok(self.writing_step("MERGE", Action::Modify(modify)))
     }
 

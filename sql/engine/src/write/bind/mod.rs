@@ -176,7 +176,7 @@ impl WriteBinder<'_> {
             Action::Lock(_) => None,
         };
         let columns = returning.map(|returning| returning.columns.clone());
-        Step { verb, action, columns, result_slot: self.new_slot() }
+        Step { verb, is_light: action.is_light(), action, columns, result_slot: self.new_slot() }
     }
 
     fn step(&mut self, statement: &Statement) -> Result<Step> {
@@ -214,7 +214,9 @@ impl WriteBinder<'_> {
         let fields = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
         let (width, versions) = (target.table.columns.len(), ["old", "new"]);
         let versioned = versions.iter().flat_map(|version| {
-            fields[..width].iter().map(move |field| plan::field(format!("{version} {}", field.name()), field.data_type().clone()))
+            fields[..width]
+                .iter()
+                .map(move |field| plan::field(format!("{version} {}", field.name()), field.data_type().clone()))
         });
         let fields: Vec<_> = fields.iter().cloned().chain(versioned).collect();
         let (slot, written) = self.scan_slot(fields.iter().map(|field| field.data_type().clone()))?;
@@ -235,7 +237,13 @@ impl WriteBinder<'_> {
             }
             _ => None,
         };
-        Ok(Some(Returning { slot, table: target.table.schema.clone(), plan: bound.plan, columns: bound.columns, picks }))
+        Ok(Some(Returning {
+            slot,
+            table: target.table.schema.clone(),
+            plan: bound.plan,
+            columns: bound.columns,
+            picks,
+        }))
     }
 }
 

@@ -1,7 +1,8 @@
 //! UPDATE and DELETE.
 
 use datafusion::common::JoinType;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, lit};
 use drumlin_binder::Rows;
 use drumlin_catalog::Privileges;
 use drumlin_types::{Result, bail};
@@ -10,8 +11,10 @@ use sqlparser::ast::{self, FromTable, UpdateTableFromKind};
 
 use super::target::{Target, assigned};
 use super::{WriteBinder, refuse};
+use crate::table::OpenTable;
+use crate::write::direct::is_direct;
 use crate::write::returning::Returning;
-use crate::write::steps::{Action, Effect, Modify, Step, stored_positions};
+use crate::write::steps::{Action, Effect, KeyValues, Modify, Step, stored_positions};
 
 impl WriteBinder<'_> {
     pub(super) fn update(&mut self, update: &ast::Update) -> Result<Step> {
@@ -45,7 +48,9 @@ impl WriteBinder<'_> {
         let (plan, returning) =
             self.modify_plan(&target, rows, &columns, outputs.collect(), update.returning.as_deref())?;
         let assigned = assignments.iter().map(|(position, _)| *position).collect();
-        let modify = Modify { table: target.table, plan, positions, assigned, refuses_repeats: false, returning };
+        let only_row = only_row(&target.table, &plan, &columns);
+        let modify =
+            Modify { table: target.table, plan, positions, only_row, assigned, refuses_repeats: false, returning };
         Ok(self.writing_step("UPDATE", Action::Modify(modify)))
     }
 
@@ -73,6 +78,7 @@ impl WriteBinder<'_> {
         let outputs = vec![columns[target.table.columns.len()].clone(), lit(Effect::Delete as i16)];
         let (plan, returning) = self.modify_plan(&target, rows, &columns, outputs, delete.returning.as_deref())?;
         let modify = Modify {
+            only_row: only_row(&target.table, &plan, &columns),
             table: target.table,
             plan,
             positions: vec![],
@@ -110,7 +116,7 @@ impl WriteBinder<'_> {
         columns: &[Expr],
         mut outputs: Vec<Expr>,
         returning: Option<&[ast::SelectItem]>,
-    ) -> Result<(datafusion::logical_expr::LogicalPlan, Option<Returning>)> {
+    ) -> Result<(LogicalPlan, Option<Returning>)> {
         let others = rows.columns().into_iter().filter(|column| !columns.contains(column));
         let in_scope = columns.iter().cloned().chain(others).collect_vec();
         let returning = self.returning(target, &rows, &in_scope, returning)?;
@@ -119,4 +125,21 @@ impl WriteBinder<'_> {
         }
         Ok((rows.project(outputs)?, returning))
     }
+}
+
+/// The values that the filter of `plan` demands of some unique key. `columns` are the table's, as the plan names them.
+fn only_row(table: &OpenTable, plan: &LogicalPlan, columns: &[Expr]) -> Option<KeyValues> {
+    let LogicalPlan::Projection(outputs) = plan else { return None };
+    let LogicalPlan::Filter(filter) = &*outputs.input else { return None };
+    let conditions = is_direct(plan).then(|| split_conjunction(&filter.predicate))?;
+    let value_of = |&id: &_| {
+        let column = &columns[table.relation.columns.iter().position(|column| column.id == id)?];
+        conditions.iter().find_map(|condition| {
+            let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return None };
+            let (_, value) = [(left, right), (right, left)].into_iter().find(|(side, _)| ***side == *column)?;
+            (!value.any_column_refs() && !value.is_volatile()).then(|| (id, Expr::clone(value)))
+        })
+    };
+    let mut keys = table.unique_keys.iter().filter(|key| table.relation.indexes()[key.index].predicate().is_none());
+    keys.find_map(|key| key.columns.iter().map(value_of).collect())
 }

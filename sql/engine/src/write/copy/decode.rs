@@ -94,13 +94,17 @@ impl Decoder {
             skipped: vec![],
             unescaped: vec![],
         };
+        // One check of the whole chunk is much quicker than one for each line.
+        let checked = checked_text(&chunk.bytes).ok();
         for record in &chunk.records {
             let bytes = &chunk.bytes[record.bytes.clone()];
+            let text =
+                || checked.and_then(|text| text.get(record.bytes.clone())).map_or_else(|| checked_text(bytes), Ok);
             let read = match (self.options.syntax, self.options.header) {
                 (Syntax::Binary, _) => self.read_binary(bytes, record.line, &mut builders),
                 (_, Header::Present) if record.line == 1 => Ok(()),
-                (_, Header::Matched) if record.line == 1 => self.match_header(bytes),
-                _ => self.read_line(bytes, record.line, &mut builders),
+                (_, Header::Matched) if record.line == 1 => text().and_then(|text| self.match_header(text)),
+                _ => text().and_then(|text| self.read_line(text, record.line, &mut builders)),
             };
             read.map_err(|error| match self.options.syntax {
                 Syntax::Binary => self.at_line(error, record.line, ""),
@@ -128,8 +132,9 @@ impl Decoder {
         Ok(())
     }
 
-    fn match_header(&self, line: &[u8]) -> Result<()> {
-        let mut rest = Some(checked_text(line)?);
+    fn match_header(&self, line: &str) -> Result<()> {
+        // Spreadsheets begin their files with a byte order mark.
+        let mut rest = Some(line.trim_start_matches('\u{feff}'));
         let fields = std::iter::from_fn(|| self.next_field(&mut rest)).collect_vec();
         if fields.len() != self.columns.len() {
             let (got, expected) = (fields.len(), self.columns.len());
@@ -148,9 +153,9 @@ impl Decoder {
         Ok(())
     }
 
-    fn read_line(&self, text: &[u8], line: u64, builders: &mut Builders) -> Result<()> {
+    fn read_line(&self, text: &str, line: u64, builders: &mut Builders) -> Result<()> {
         let options = &self.options;
-        let mut rest = Some(checked_text(text)?).filter(|text| !(text.is_empty() && self.columns.is_empty()));
+        let mut rest = Some(text).filter(|text| !(text.is_empty() && self.columns.is_empty()));
         let row = builders.lines.len();
         for ((copied, reader), defaulted) in self.columns.iter().zip(&mut builders.readers).zip(&mut builders.defaulted)
         {
@@ -194,7 +199,7 @@ impl Decoder {
         let text = (*rest)?;
         let bytes = text.as_bytes();
         let opener = if syntax == Syntax::Csv { quote } else { b'\\' };
-        let (mut end, mut is_escaped, mut is_quoted) = (0, false, false);
+        let (mut end, mut is_escaped, mut is_quoted) = (plain_length(bytes, delimiter, opener), false, false);
         while let Some(&byte) = bytes.get(end) {
             if is_quoted {
                 let escapes_next =
@@ -262,6 +267,24 @@ impl Decoder {
     }
 }
 
+/// How many leading bytes are neither `one` nor `other`. Fields are short, so it reads words and not vectors.
+fn plain_length(bytes: &[u8], one: u8, other: u8) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    // The lowest bit of the result marks the first byte that equals `byte`.
+    let marks = |word: u64, byte: u8| {
+        let difference = word ^ (ONES * u64::from(byte));
+        difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+    };
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (number, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let found = marks(word, one) | marks(word, other);
+        if found != 0 {
+            return number * 8 + found.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|&&byte| byte != one && byte != other).count()
+}
+
 fn keep_rows(keep: &BooleanArray, columns: &mut [ArrayRef], lines: &mut Vec<u64>) -> Result<()> {
     for column in columns {
         *column = filter(column, keep)?;
@@ -272,8 +295,8 @@ fn keep_rows(keep: &BooleanArray, columns: &mut [ArrayRef], lines: &mut Vec<u64>
 }
 
 fn checked_text(bytes: &[u8]) -> Result<&str> {
-    let bad_byte = match str::from_utf8(bytes) {
-        Ok(text) if !bytes.contains(&0) => return Ok(text),
+    let bad_byte = match simdutf8::compat::from_utf8(bytes) {
+        Ok(text) if memchr::memchr(0, bytes).is_none() => return Ok(text),
         Ok(_) => 0,
         Err(error) => bytes[error.valid_up_to()],
     };

@@ -32,9 +32,9 @@ impl Encoder {
     }
 
     /// What comes before the rows.
-    pub fn header(&self) -> Vec<u8> {
+    pub fn header(&self) -> Result<Vec<u8>> {
         if self.options.syntax == Syntax::Binary {
-            return [BINARY_SIGNATURE, &[0; 8]].concat();
+            return Ok([BINARY_SIGNATURE, &[0; 8]].concat());
         }
         let mut out = vec![];
         if self.options.header != Header::Absent {
@@ -46,7 +46,11 @@ impl Encoder {
             }
             out.push(b'\n');
         }
-        out
+        self.convert(&mut out, 0).map(|()| out)
+    }
+
+    fn convert(&self, out: &mut Vec<u8>, start: usize) -> Result<()> {
+        self.options.charset.as_ref().map_or(Ok(()), |charset| charset.encode(out, start))
     }
 
     pub fn trailer(&self) -> &'static [u8] {
@@ -65,6 +69,7 @@ impl Encoder {
                 true => write_binary_row(&writers, row, &mut chunk.bytes),
                 false => self.write_line(&writers, row, &mut chunk.bytes),
             }
+            self.convert(&mut chunk.bytes, chunk.ends.last().copied().unwrap_or(0))?;
             chunk.ends.push(chunk.bytes.len());
         }
         Ok(chunk)

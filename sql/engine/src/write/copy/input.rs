@@ -68,7 +68,11 @@ impl CopyIn {
     /// Waits while the data before is being worked on. An error ends the COPY.
     pub async fn send(&mut self, data: Bytes) -> Result<()> {
         let state = &mut *self.0;
-        let Some(chunk) = state.splitter.push(&data).transpose() else { return Ok(()) };
+        let pushed = match &state.decoder.options.charset {
+            Some(charset) => charset.decode(&data).and_then(|text| state.splitter.push(text.as_bytes())),
+            None => state.splitter.push(&data),
+        };
+        let Some(chunk) = pushed.transpose() else { return Ok(()) };
         let activity = state.cx.scope.activity.clone();
         activity.guard(state.accept(chunk)).await
     }

@@ -1,5 +1,6 @@
 //! COPY FROM STDIN and COPY TO STDOUT, in PostgreSQL's text, CSV and binary formats.
 
+mod charset;
 mod decode;
 mod encode;
 mod input;

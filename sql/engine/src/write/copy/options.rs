@@ -3,6 +3,8 @@
 use drumlin_syntax::CopyOption;
 use drumlin_types::{Result, bail, parse_bool};
 
+use super::charset::Charset;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Syntax {
     Text,
@@ -28,6 +30,7 @@ pub(super) struct ColumnChoice {
 
 pub(super) struct Options {
     pub syntax: Syntax,
+    pub charset: Option<Charset>,
     pub delimiter: u8,
     pub quote: u8,
     pub escape: u8,
@@ -174,12 +177,7 @@ impl Given<'_> {
                 bail!(INVALID_PARAMETER_VALUE, "COPY {option} cannot be used with COPY {other}");
             }
         }
-        match self.text("encoding")?.map(|name| (name, name.to_lowercase().replace(['-', '_'], ""))) {
-            Some((name, plain)) if !matches!(plain.as_str(), "utf8" | "unicode" | "sqlascii") => {
-                bail!(FEATURE_NOT_SUPPORTED, "COPY with encoding \"{name}\" is not supported; convert the data to UTF8")
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
@@ -195,6 +193,7 @@ impl Options {
             [("default", LogVerbosity::Default), ("silent", LogVerbosity::Silent), ("verbose", LogVerbosity::Verbose)];
         let options = Self {
             syntax,
+            charset: given.text("encoding")?.map_or(Ok(None), Charset::named)?.filter(|_| syntax != Syntax::Binary),
             delimiter: given.byte("delimiter", if is_csv { b',' } else { b'\t' })?,
             quote,
             escape: given.byte("escape", quote)?,

@@ -39,7 +39,7 @@ impl CopyOut {
             async { encoded.await.map_err(thread_error)? }
         });
         let chunks = encoding.try_buffered(scope.threads() + 1).boxed();
-        Ok(Self { header: encoder.header(), encoder, chunks, has_ended: false, rows: 0 })
+        Ok(Self { header: encoder.header()?, encoder, chunks, has_ended: false, rows: 0 })
     }
 
     pub fn is_binary(&self) -> bool {
