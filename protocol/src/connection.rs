@@ -152,6 +152,7 @@ impl Connection {
         self.portals.enter_transaction(self.session.transaction_number());
         self.client.send_notices()?;
         self.report_settings()?;
+        self.session.note_waiting();
         self.client.awaits_replies = true;
         self.client.socket.send(&ReadyForQuery::new(match self.session.status() {
             TransactionStatus::Idle => response::TransactionStatus::Idle,

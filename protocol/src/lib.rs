@@ -12,6 +12,7 @@
 
 mod connection;
 mod copy;
+mod encryption;
 mod extended;
 mod limits;
 mod login;
@@ -20,6 +21,7 @@ mod server;
 mod socket;
 mod tls;
 
+pub use encryption::Encryption;
 pub use limits::{DEFAULT_CONNECTIONS_MAX, DEFAULT_STALL_TIME_MAX};
 pub use server::{Options, serve};
 pub use tls::Tls;

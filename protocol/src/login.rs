@@ -42,7 +42,7 @@ pub(crate) async fn log_in(server: &Server, socket: &mut Socket, address: Socket
     };
     socket.context.awaiting_frontend_startup = false;
     negotiate_version(socket, &mut startup)?;
-    if server.options.require_tls && !socket.is_encrypted() {
+    if server.options.encryption.is_required && !socket.is_encrypted() {
         let error = error!(INVALID_AUTHORIZATION_SPECIFICATION, "this server accepts only encrypted connections");
         return Err(error
             .with_hint("Connect with sslmode=require, or start the server with --allow-plaintext.")
@@ -82,7 +82,7 @@ fn negotiate_version(socket: &mut Socket, startup: &mut startup::Startup) -> Ste
 
 /// Runs SCRAM. An unknown user goes through the same steps against a mock verifier, and so looks like a wrong password.
 async fn authenticate(server: &Server, socket: &mut Socket, user: &str) -> Step<bool> {
-    let (scram, mechanisms) = match &server.options.tls {
+    let (scram, mechanisms) = match &server.options.encryption.tls {
         Some(tls) if socket.is_encrypted() => (tls.scram.clone(), &[SCRAM_WITH_CHANNEL_BINDING, SCRAM][..]),
         _ => (ScramServerAuth::new(), &[SCRAM][..]),
     };

@@ -13,21 +13,19 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use crate::connection::Connection;
+use crate::encryption::Encryption;
 use crate::limits::{
     CROWDED_LOGIN_TIME_MAX, FAREWELL_TIME_MAX, KEEPALIVE_INTERVAL, KEEPALIVE_TIME, LOGIN_TIME_MAX, LOGINS_MAX,
 };
 use crate::login::{Login, log_in};
 use crate::socket::Socket;
-use crate::tls::Tls;
 
 /// The pause after a failed `accept`, which usually means that no file descriptor is left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// How clients may connect.
 pub struct Options {
-    pub tls: Option<Tls>,
-    /// Refuses logins that are not encrypted.
-    pub require_tls: bool,
+    pub encryption: Encryption,
     pub connections_max: NonZeroUsize,
     /// How long a client may hold up a reply, a message or a COPY.
     pub stall_time_max: Duration,

@@ -76,7 +76,8 @@ pub(crate) struct Socket {
 impl Socket {
     /// Answers the client's request for encryption, if it makes one. Also turns Nagle's algorithm off.
     pub async fn negotiate(stream: TcpStream, options: &Options) -> Option<Self> {
-        let (acceptor, stall_time_max) = (options.tls.as_ref().map(|tls| tls.acceptor.clone()), options.stall_time_max);
+        let (acceptor, stall_time_max) =
+            (options.encryption.tls.as_ref().map(|tls| tls.acceptor.clone()), options.stall_time_max);
         let parts = negotiate_tls::<()>(stream, acceptor).await.ok()??.into_parts();
         let mut context = DecodeContext::default();
         context.awaiting_frontend_ssl = false;

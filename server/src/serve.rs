@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use drumlin_engine::{Config, Engine, STACK_BYTES};
-use drumlin_protocol::{Options, Tls};
+use drumlin_protocol::{Encryption, Options, Tls};
 use drumlin_types::{Result, error};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{self, Runtime};
@@ -84,12 +84,9 @@ impl StopSignals {
 impl Server {
     /// Must be called inside the runtime.
     pub fn bind(flags: &NetworkFlags) -> Result<Self> {
-        let require_tls = !flags.listen.is_loopback() && !flags.allow_plaintext;
-        let tls = match flags.tls_cert.as_ref().zip(flags.tls_key.as_ref()) {
-            Some((certificate, key)) => Some(Tls::from_files(certificate, key)?),
-            None if flags.listen.is_loopback() => None,
-            None => Some(Tls::self_signed()?),
-        };
+        let files = flags.tls_cert.as_ref().zip(flags.tls_key.as_ref());
+        let given = files.map(|(certificate, key)| Tls::from_files(certificate, key)).transpose()?;
+        let encryption = Encryption::for_address(flags.listen, given, flags.allow_plaintext)?;
         let address = SocketAddr::new(flags.listen, flags.port);
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -98,7 +95,7 @@ impl Server {
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let stop_signals = StopSignals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
         let stall_time_max = Duration::from_secs(flags.stall_seconds);
-        let options = Options { tls, require_tls, connections_max: flags.max_connections, stall_time_max };
+        let options = Options { encryption, connections_max: flags.max_connections, stall_time_max };
         Ok(Self { socket, options, stop_signals })
     }
 

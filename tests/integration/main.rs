@@ -3,6 +3,7 @@
 // A failed expectation is how a test reports.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod cases;
 mod harness;
 mod limits;

@@ -5,6 +5,8 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::sync::Arc;
 
+use drumlin_engine::Engine;
+use drumlin_protocol::{DEFAULT_CONNECTIONS_MAX, DEFAULT_STALL_TIME_MAX, Encryption, Options};
 use postgres::error::SqlState;
 use postgres::{Config, NoTls};
 use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
@@ -20,7 +22,22 @@ pub struct Wire<S = TcpStream>(pub S);
 
 impl Wire {
     pub fn open(server: &Server) -> Self {
-        Self(TcpStream::connect(("127.0.0.1", server.port)).unwrap())
+        Self::at(server.port)
+    }
+
+    fn at(port: u16) -> Self {
+        Self(TcpStream::connect(("127.0.0.1", port)).unwrap())
+    }
+
+    /// `None` if the server declines. The handshake comes with the first message.
+    fn encrypted(port: u16, roots: RootCertStore) -> Option<Wire<StreamOwned<ClientConnection, TcpStream>>> {
+        let (Wire(mut socket), mut answer) = (Self::at(port), [0]);
+        socket.write_all(&TLS_REQUEST).unwrap();
+        socket.read_exact(&mut answer).unwrap();
+        #[allow(deprecated, reason = "the one provider that is built in will do")]
+        let config = Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
+        let connection = ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap();
+        (&answer == b"S").then(|| Wire(StreamOwned::new(connection, socket)))
     }
 
     pub fn logged_in(server: &Server) -> Self {
@@ -166,6 +183,56 @@ fn parameters_and_results_in_binary() {
 }
 
 #[test]
+fn parameter_types_are_inferred_as_in_postgresql() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE TABLE t (n int, v varchar(5), at timestamptz, tags text[], d numeric(6, 2))");
+    for (sql, types) in [
+        ("SELECT $1", "text"),
+        ("SELECT * FROM t WHERE n = $1 AND v = $2 AND at > $3 LIMIT $4 OFFSET $5", "int4 text timestamptz int8 int8"),
+        ("SELECT * FROM t WHERE n = ANY ($1) AND n IN ($2, $3) AND v LIKE $4", "_int4 int4 int4 text"),
+        ("SELECT * FROM t WHERE at > now() - $1::interval AND d BETWEEN $2 AND $3", "interval numeric numeric"),
+        ("SELECT coalesce($1, n), CASE WHEN $2 THEN $3 ELSE d END, tags[$4] FROM t", "int4 bool numeric int4"),
+        ("SELECT date_trunc($1, at), round(d, $2), tags @> $3 FROM t", "text int4 _text"),
+        ("INSERT INTO t VALUES ($1, $2, $3, $4, $5)", "int4 varchar timestamptz _text numeric"),
+        ("UPDATE t SET d = d + $2 WHERE n = $1", "int4 numeric"),
+        ("SELECT * FROM pg_class WHERE oid = $1 AND relname = $2 AND relkind = $3", "oid name char"),
+    ] {
+        let statement = client.prepare(sql).unwrap();
+        assert_eq!(statement.params().iter().map(|ty| ty.name()).collect::<Vec<_>>().join(" "), types, "{sql}");
+    }
+    assert_eq!(client.prepare("SELECT $2::int").unwrap_err().code(), Some(&SqlState::INDETERMINATE_DATATYPE));
+}
+
+#[test]
+fn a_rollback_reports_the_settings_that_it_restores() {
+    let server = Server::start();
+    let mut wire = Wire::logged_in(&server);
+    assert_eq!(wire.query("BEGIN; SET timezone = 'Asia/Tokyo'; SET work_mem = 100").ready(), "CCCSZ(T)");
+    assert_eq!(wire.query("ROLLBACK").ready(), "CSZ(I)");
+    let mut client = server.config().options("-c timezone=CET --search-path=a,\\ b").connect(NoTls).unwrap();
+    assert_eq!(
+        client.text("RESET ALL; SELECT current_setting('timezone'), current_setting('search_path')"),
+        "CET|a, b"
+    );
+}
+
+#[test]
+fn a_client_that_stops_reading_stops_its_query() {
+    let server = Server::start();
+    let (mut wire, mut watcher) = (Wire::logged_in(&server), server.connect());
+    wire.query("SELECT number, repeat('x', 100) FROM numbers(1000000000000)").replies_until('D');
+    let mut progress = || {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        watcher.number("SELECT result_rows FROM system.processes WHERE pid <> pg_backend_pid()")
+    };
+    let stalled_at = (0..1000).find_map(|_| Some(progress()).filter(|rows| *rows == progress())).unwrap();
+    assert!(stalled_at < 1_000_000, "{stalled_at} rows were made");
+    watcher.run("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid()");
+    assert!(wire.ready().ends_with("DE(57014)Z(I)"));
+}
+
+#[test]
 fn copy_in_and_out() {
     let server = Server::start();
     let mut wire = Wire::logged_in(&server);
@@ -241,16 +308,38 @@ fn tls_with_a_given_certificate() {
     std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
     let server = Server::start_with(&["--tls-cert", certificate.to_str().unwrap(), "--tls-key", key.to_str().unwrap()]);
 
-    let (Wire(mut socket), mut answer) = (Wire::open(&server), [0]);
-    socket.write_all(&TLS_REQUEST).unwrap();
-    socket.read_exact(&mut answer).unwrap();
-    assert_eq!(&answer, b"S");
     let mut roots = RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
-    #[allow(deprecated, reason = "the one provider that is built in will do")]
-    let config = Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
-    let mut wire =
-        Wire(StreamOwned::new(ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap(), socket));
+    let mut wire = Wire::encrypted(server.port, roots).unwrap();
     assert!(wire.log_in().contains("SCRAM-SHA-256-PLUS"));
     assert_eq!(wire.query("SELECT 1").ready(), "TDCZ(I)");
+}
+
+/// The rules of each address are tried on a loopback socket, so that the test listens to no other machine.
+#[test]
+fn tls_is_required_off_loopback_unless_the_operator_turns_that_off() {
+    let (folder, runtime) = (tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
+    let engine = Engine::open(drumlin_engine::Config::new(folder.path())).unwrap();
+    for (address, allow_plaintext, is_offered, is_required) in [
+        ("127.0.0.1", false, false, false),
+        ("::1", false, false, false),
+        ("0.0.0.0", false, true, true),
+        ("::", false, true, true),
+        ("192.0.2.1", false, true, true),
+        ("0.0.0.0", true, true, false),
+    ] {
+        let encryption = Encryption::for_address(address.parse().unwrap(), None, allow_plaintext).unwrap();
+        let options =
+            Options { encryption, connections_max: DEFAULT_CONNECTIONS_MAX, stall_time_max: DEFAULT_STALL_TIME_MAX };
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        runtime.spawn(drumlin_protocol::serve(listener, engine.clone(), options, std::future::pending()));
+
+        // A refusal must come before the request for a password.
+        let reply = Wire::at(port).send("", &[&[0, 3, 0, 0], b"user\0postgres\0\0"]).replies_until('R');
+        assert_eq!(reply, if is_required { "E(28000)" } else { "R" }, "{address}");
+        let handshake = Wire::encrypted(port, RootCertStore::empty()).map(|mut wire| wire.0.write_all(b"hello"));
+        let is_self_signed = handshake.map(|outcome| outcome.unwrap_err().to_string().contains("UnknownIssuer"));
+        assert_eq!(is_self_signed, is_offered.then_some(true), "{address}");
+    }
 }

@@ -21,4 +21,4 @@ pub use privileges::{Acl, AclItem, Authority, PUBLIC, Privileges};
 pub use relation::*;
 pub use role::*;
 pub use search_path::{BuiltinSchema, PathEntry, SearchPath};
-pub use text::{clickhouse_type_name, key_text, terms_text};
+pub use text::{clickhouse_type_name, key_text, storage_options, terms_text};

@@ -206,6 +206,8 @@ pub struct View {
 pub struct StoredQuery {
     pub text: QueryText,
     pub references: Vec<Reference>,
+    /// The names that the query itself gives its columns.
+    pub column_names: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -246,24 +246,33 @@ fn table_elements(table: &Table) -> impl Iterator<Item = String> {
     )
 }
 
-fn storage_clauses(table: &Table) -> String {
+/// Each storage clause that a table needs: its words in CREATE TABLE, its name as an option, and its value.
+fn clauses(table: &Table) -> impl Iterator<Item = (&'static str, &'static str, String)> {
     let key = |parts: &[KeyPart]| tuple(key_text(parts), parts.len());
     let is_implied = !table.has_engine
         && key_text(&table.key) == table.primary_key().map(|index| terms_text(&index.terms)).unwrap_or_default();
+    let partition = (!table.partition.is_empty()).then(|| tuple(terms_text(&table.partition), table.partition.len()));
+    let clauses = [
+        ("ENGINE =", "engine", table.has_engine.then(|| "MergeTree".to_owned())),
+        ("PARTITION BY", "partition_by", partition),
+        ("PRIMARY KEY", "primary_key", table.key_prefix.and_then(|length| table.key.get(..length)).map(key)),
+        ("ORDER BY", "order_by", (!is_implied).then(|| key(&table.key))),
+        ("TTL", "ttl", table.ttl.as_ref().map(ToString::to_string)),
+    ];
+    clauses.into_iter().filter_map(|(words, option, text)| Some((words, option, text?)))
+}
+
+fn storage_clauses(table: &Table) -> String {
     let mut settings = table.settings.iter().map(|(name, value)| match value.parse::<u64>() {
         Ok(number) => format!("{name} = {number}"),
         Err(_) => format!("{name} = {}", quote_literal(value)),
     });
-    let clauses = [
-        ("ENGINE =", table.has_engine.then(|| "MergeTree".to_owned())),
-        (
-            "PARTITION BY",
-            (!table.partition.is_empty()).then(|| tuple(terms_text(&table.partition), table.partition.len())),
-        ),
-        ("PRIMARY KEY", table.key_prefix.and_then(|length| table.key.get(..length)).map(key)),
-        ("ORDER BY", (!is_implied).then(|| key(&table.key))),
-        ("TTL", table.ttl.as_ref().map(ToString::to_string)),
-        ("SETTINGS", (!table.settings.is_empty()).then(|| settings.join(", "))),
-    ];
-    clauses.into_iter().filter_map(|(clause, text)| Some(format!("\n{clause} {}", text?))).collect()
+    let settings = (!table.settings.is_empty()).then(|| format!("\nSETTINGS {}", settings.join(", ")));
+    clauses(table).map(|(words, _, text)| format!("\n{words} {text}")).chain(settings).collect()
+}
+
+/// The clauses and the settings as `name=value`, which `WITH (...)` takes back.
+pub fn storage_options(table: &Table) -> impl Iterator<Item = String> {
+    let settings = table.settings.iter().map(|(name, value)| format!("{name}={value}"));
+    clauses(table).map(|(_, option, text)| format!("{option}={text}")).chain(settings)
 }

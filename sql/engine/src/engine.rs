@@ -1,7 +1,8 @@
 //! One open data folder, and what all of its sessions share.
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicI64};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -64,6 +65,12 @@ pub(crate) struct Server {
     pub last_process_id: AtomicI32,
     pub query_log: Arc<QueryLog>,
     pub lake: lake::Lake,
+    /// In microseconds since 1970.
+    pub started_at: i64,
+    /// What `txid_current` last gave out, and what it stood at when a definition last changed.
+    pub last_transaction_number: AtomicI64,
+    pub catalog_changed_in: AtomicI64,
+    pub catalog_memos: drumlin_pg_catalog::Memos,
     /// The newest committed catalog that anyone has needed.
     catalog: RwLock<Arc<Catalog>>,
     tables: DashMap<Oid, Arc<OpenTable>>,
@@ -82,6 +89,8 @@ impl Engine {
 
         let (pools, runtime) = Pools::start(threads)?;
         let spill_folder = store.scratch_folder().to_owned();
+        // From the clock, so that a tool that remembers a number seldom sees a lower one after a restart.
+        let first_number = now_micros() / 1_000_000;
         let server = Arc::new(Server {
             planner: Planner::new(PlannerConfig { memory_pool: memory.for_query(None), spill_folder, threads })?,
             catalog: RwLock::new(Arc::new(Catalog::load(store.version().metadata(), None)?)),
@@ -94,6 +103,10 @@ impl Engine {
             last_process_id: AtomicI32::new(0),
             lake: lake::Lake::default(),
             query_log: Arc::new(QueryLog::new(config.slow_query_time)),
+            started_at: now_micros(),
+            catalog_memos: Default::default(),
+            last_transaction_number: first_number.into(),
+            catalog_changed_in: first_number.into(),
             tables: DashMap::new(),
         });
         server.store.start_merges(Arc::new(CatalogLayouts(Arc::downgrade(&server)))).map_err(store_error)?;
@@ -156,6 +169,7 @@ impl Server {
         }
         let catalog = Arc::new(Catalog::load(metadata, Some(&shared))?);
         *self.catalog.write() = catalog.clone();
+        self.catalog_changed_in.store(self.last_transaction_number.fetch_add(1, Relaxed) + 1, Relaxed);
         self.tables.retain(|oid, _| catalog.relation(*oid).is_some());
         Ok(catalog)
     }

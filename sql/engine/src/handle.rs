@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::activity::Activity;
 use crate::advisory::AdvisoryLocks;
+use crate::pg_catalog::Monitor;
 use crate::settings::{SessionSettings, Settings};
 
 /// Further notices are dropped until the client has taken these.
@@ -56,6 +57,7 @@ pub struct SessionHandle {
     pub(crate) settings: Mutex<SessionSettings>,
     pub(crate) advisory_locks: Mutex<AdvisoryLocks>,
     pub(crate) sequences: Mutex<DrawnValues>,
+    pub(crate) monitor: Mutex<Monitor>,
     running: Mutex<Weak<Activity>>,
     notices: Mutex<Vec<Notice>>,
     has_notices: Notify,
@@ -84,6 +86,7 @@ impl SessionHandle {
             settings: Mutex::new(SessionSettings::new(settings)),
             advisory_locks: Mutex::default(),
             sequences: Mutex::default(),
+            monitor: Mutex::new(Monitor::new()),
             running: Mutex::default(),
             notices: Mutex::default(),
             has_notices: Notify::new(),
@@ -154,6 +157,7 @@ impl SessionHandle {
     }
 
     pub(crate) fn set_running(&self, activity: &Arc<Activity>) {
+        self.monitor.lock().note_statement(activity);
         *self.running.lock() = Arc::downgrade(activity);
     }
 }

@@ -1,5 +1,6 @@
 //! What functions such as `current_setting` and `nextval` ask of their session.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use drumlin_catalog::{Privileges, Relation};
@@ -105,5 +106,9 @@ impl SessionHooks for Scope {
 
     fn check_cancelled(&self) -> Result<()> {
         self.activity.check()
+    }
+
+    fn catalog(&self) -> Option<&dyn Any> {
+        Some(self.viewpoint().as_ref())
     }
 }

@@ -10,7 +10,7 @@
 //!    cost less than a thread switch run where they were called.
 //!
 //! `write` changes rows, `ddl` changes definitions, and `table` turns a definition into what storage and scans need.
-//! `lake` reaches files and catalogs. `system`, `inspect` and `explain` show what the server holds and does.
+//! `lake` reaches files and catalogs. `system`, `pg_catalog`, `inspect` and `explain` show what the server holds and does.
 
 mod activity;
 mod advisory;
@@ -29,6 +29,7 @@ mod memory;
 mod namespace;
 mod offline;
 mod outcome;
+mod pg_catalog;
 mod plan;
 mod resolver;
 mod scheduler;

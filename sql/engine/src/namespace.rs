@@ -1,11 +1,9 @@
 //! What names mean to one role, with one search path, in one version of the catalog.
 
-use std::fmt;
 use std::sync::Arc;
 
 use drumlin_catalog::{Authority, BuiltinSchema, Catalog, Oid, PathEntry, Privileges, Relation, Schema, SearchPath};
-use drumlin_syntax::{parse_name, quote_identifier};
-use drumlin_types::{Error, ObjectNames, RegKind, Result, bail, error};
+use drumlin_types::{Error, Result, bail, error};
 
 use crate::handle::SessionHandle;
 use crate::settings::Settings;
@@ -138,66 +136,5 @@ impl Namespace {
             }
             PathEntry::Builtin(_) => None,
         })
-    }
-
-    /// The shortest name that finds the relation or index `name` of `schema`.
-    pub fn display_name(&self, schema: Oid, name: &str) -> String {
-        let holds_name = |schema: Oid| {
-            self.catalog.relation_named(schema, name).is_some() || self.catalog.index_named(schema, name).is_some()
-        };
-        let first = self.path.entries().iter().find_map(|entry| match entry {
-            PathEntry::Stored(schema) if holds_name(schema.oid) => Some(schema.oid),
-            _ => None,
-        });
-        if first == Some(schema) {
-            quote_identifier(name).into_owned()
-        } else {
-            self.catalog.qualified_name(schema, name)
-        }
-    }
-}
-
-impl ObjectNames for Namespace {
-    fn oid(&self, kind: RegKind, text: &str) -> Result<u32> {
-        let name = parse_name(text)?;
-        match (kind, name.as_slice()) {
-            (RegKind::Class, _) => match self.find_relation(&name)? {
-                Some(relation) => Ok(relation.oid),
-                None => self.find_index(&name)?.map(|(_, index)| index).ok_or_else(|| undefined_table(&name)),
-            },
-            (RegKind::Namespace, [name]) => match BuiltinSchema::named(name) {
-                Some(schema) => Ok(schema.oid()),
-                None => Ok(self.schema(name)?.oid),
-            },
-            (RegKind::Role, [name]) => Ok(self.catalog.require_role(name)?.oid),
-            _ => bail!(UNDEFINED_OBJECT, "object \"{text}\" does not exist"),
-        }
-    }
-
-    fn name(&self, kind: RegKind, oid: u32) -> Option<String> {
-        match kind {
-            RegKind::Class => match self.catalog.relation(oid) {
-                Some(relation) => Some(self.display_name(relation.schema, &relation.name)),
-                None => self.catalog.relations_in_database(self.database).find_map(|table| {
-                    let index = table.indexes().iter().find(|index| index.oid == oid)?;
-                    Some(self.display_name(table.schema, &index.name))
-                }),
-            },
-            RegKind::Namespace => {
-                let builtin =
-                    BuiltinSchema::ALL.into_iter().find(|schema| schema.oid() == oid).map(BuiltinSchema::name);
-                builtin
-                    .or(self.catalog.schema(oid).map(|schema| schema.name.as_str()))
-                    .map(|name| quote_identifier(name).into())
-            }
-            RegKind::Role => self.catalog.role(oid).map(|role| quote_identifier(&role.name).into()),
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Debug for Namespace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Namespace").field("database", &self.database).finish_non_exhaustive()
     }
 }

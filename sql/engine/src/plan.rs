@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use drumlin_binder::Binder;
@@ -10,6 +11,7 @@ use drumlin_catalog::Oid;
 use drumlin_store::LockMode;
 use drumlin_syntax::{Command, Ddl};
 use drumlin_types::{Result, Type};
+use futures::{StreamExt, stream};
 use sqlparser::ast;
 
 use crate::context::StatementContext;
@@ -47,6 +49,8 @@ pub(crate) struct Query {
     pub columns: Arc<[Column]>,
     /// It reads no table and cannot wait, so it costs less than a thread switch.
     is_light: bool,
+    /// Its one row, if it selects nothing but literals.
+    literals: Option<RecordBatch>,
 }
 
 impl Plan {
@@ -109,13 +113,27 @@ impl Query {
         let resolver = scope.resolver();
         let mut binder = Binder::new(&resolver, declared).with_source(source);
         let bound = binder.query(query)?;
-        let query = Self { is_light: is_light(&bound.plan), plan: Arc::new(bound.plan), columns: bound.columns.into() };
+        let (is_light, literals) = (is_light(&bound.plan), literals(&bound.plan));
+        let query = Self { is_light, literals, plan: Arc::new(bound.plan), columns: bound.columns.into() };
         Ok((query, binder.parameter_types()?))
     }
 
     pub fn run(&self, scope: &Arc<Scope>, parameters: Vec<ScalarValue>) -> Rows {
-        scope.run(self.plan.clone(), parameters, self.columns.clone(), self.is_light)
+        match &self.literals {
+            Some(row) => Rows::new(self.columns.clone(), stream::iter([Ok(row.clone())]).boxed()),
+            None => scope.run(self.plan.clone(), parameters, self.columns.clone(), self.is_light),
+        }
     }
+}
+
+/// Pools check their connections with such a query, and it needs no planning.
+fn literals(plan: &LogicalPlan) -> Option<RecordBatch> {
+    let LogicalPlan::Projection(select) = plan else { return None };
+    if !matches!(select.input.as_ref(), LogicalPlan::EmptyRelation(source) if source.produce_one_row) {
+        return None;
+    }
+    let values = select.expr.iter().map(|expr| expr.clone().unalias().as_literal()?.to_array().ok());
+    RecordBatch::try_new(select.schema.inner().clone(), values.collect::<Option<_>>()?).ok()
 }
 
 fn is_light(plan: &LogicalPlan) -> bool {
@@ -125,7 +143,7 @@ fn is_light(plan: &LogicalPlan) -> bool {
 }
 
 /// Runs a query or a write that the engine itself has composed, as a step of the running statement.
-pub(crate) async fn run_sql(cx: &mut StatementContext, sql: &str) -> Result<Vec<arrow::array::RecordBatch>> {
+pub(crate) async fn run_sql(cx: &mut StatementContext, sql: &str) -> Result<Vec<RecordBatch>> {
     let run = async {
         let mut batches = Vec::new();
         for statement in drumlin_syntax::parse(sql)? {

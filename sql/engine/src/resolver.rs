@@ -10,7 +10,9 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use drumlin_binder::{Constant, Relation as Source, Resolver, Table, View};
-use drumlin_catalog::{Authority, Oid, PathEntry, Privileges, Reference, Relation, RelationKind};
+use drumlin_catalog::{Authority, BuiltinSchema, Oid, PathEntry, Privileges, Reference, Relation, RelationKind};
+use drumlin_functions::Registry;
+use drumlin_pg_catalog::builtin_relation;
 use drumlin_syntax::QueryText;
 use drumlin_types::{Error, Result, error};
 use itertools::Itertools;
@@ -18,7 +20,7 @@ use itertools::Itertools;
 use crate::lake::{self, AttachedName};
 use crate::namespace::permission_denied;
 use crate::scope::Scope;
-use crate::system;
+use crate::{pg_catalog, system};
 
 pub(crate) struct Names {
     scope: Arc<Scope>,
@@ -31,6 +33,7 @@ pub(crate) struct Names {
 enum Found {
     Stored(Arc<Relation>),
     Computed(Table),
+    Catalog(BuiltinSchema, &'static Arc<Relation>),
 }
 
 impl Names {
@@ -63,7 +66,10 @@ impl Names {
 
     fn find(&self, name: &[String], among_stored: bool) -> Result<Option<Found>> {
         self.scope.search(name, |schema, name| match schema {
-            PathEntry::Builtin(schema) => system::table(*schema, name).map(Found::Computed),
+            PathEntry::Builtin(schema) => match builtin_relation(*schema, name) {
+                Some(relation) => Some(Found::Catalog(*schema, relation)),
+                None => system::table(*schema, name).map(Found::Computed),
+            },
             PathEntry::Stored(schema) => {
                 self.scope.catalog.relation_named(schema.oid, name).filter(|_| among_stored).cloned().map(Found::Stored)
             }
@@ -151,8 +157,18 @@ impl Resolver for Names {
                 Ok(Some(source))
             }
             Some(Found::Computed(table)) => Ok(Some(Source::Table(table))),
+            Some(Found::Catalog(schema, relation)) => {
+                match authority.on_relation(relation).contains(Privileges::SELECT) {
+                    true => Ok(Some(Source::Table(pg_catalog::table(schema, relation)))),
+                    false => Err(permission_denied(relation.object_kind().noun(), &relation.name)),
+                }
+            }
             None => Ok(None),
         }
+    }
+
+    fn registry(&self) -> &Registry {
+        drumlin_pg_catalog::registry()
     }
 
     fn is_table_function(&self, name: &str) -> bool {

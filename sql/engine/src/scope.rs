@@ -22,6 +22,7 @@ use crate::engine::Server;
 use crate::handle::{SessionHandle, Severity};
 use crate::namespace::{Namespace, permission_denied};
 use crate::outcome::Rows;
+use crate::pg_catalog::LazyViewpoint;
 use crate::resolver::Names;
 use crate::settings::Settings;
 use crate::table::OpenTable;
@@ -36,6 +37,7 @@ pub(crate) struct Scope {
     pub settings: Arc<Settings>,
     pub activity: Arc<Activity>,
     pub transaction_time: i64,
+    pub viewpoint: LazyViewpoint,
 }
 
 impl Deref for Scope {
@@ -58,7 +60,7 @@ impl Scope {
     pub fn format(&self) -> Format {
         Format {
             now: Some(self.transaction_time),
-            names: Some(self.namespace.clone()),
+            names: Some(self.viewpoint().clone()),
             ..Format::clone(&self.settings.format)
         }
     }

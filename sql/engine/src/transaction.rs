@@ -245,6 +245,7 @@ impl Transactions {
         self.savepoints.clear();
         self.number += 1;
         self.session.advisory_locks.lock().release_transactional(0);
+        self.session.monitor.lock().note_transaction_end();
         self.session.settings.lock().end_transaction(committed);
     }
 }

@@ -314,6 +314,7 @@ pub(super) async fn drop_owned(cx: &mut StatementContext, names: &[RoleName], ca
                 Object::Database(database) => {
                     let database = Arc::make_mut(database);
                     database.default_privileges.iter_mut().for_each(|default| default.acl.forget(role));
+                    database.default_privileges.retain(|default| !default.acl.items().is_empty());
                     if database.owner != role {
                         database.acl.forget(role);
                     }

@@ -43,7 +43,8 @@ async fn bind_and_lock(cx: &mut StatementContext, text: &QueryText) -> Result<(B
             cx.lock_object(*relation, LockMode::Shared).await?;
         }
         if Arc::ptr_eq(&before, &cx.scope.catalog) || read == locked {
-            return Ok((bound, StoredQuery { text: text.clone(), references }));
+            let column_names = bound.columns.iter().map(|column| column.name.clone()).collect();
+            return Ok((bound, StoredQuery { text: text.clone(), references, column_names }));
         }
         locked = read;
     }

@@ -64,7 +64,7 @@ impl Session {
             SessionCommand::Prepare { name, parameter_types, statement } => {
                 let declared = parameter_types.iter().map(|declared| Ok(bind_type(declared, Dialect::Postgres)?.ty));
                 let declared = declared.collect::<Result<_>>()?;
-                self.add_prepared(name, Prepared::new(Some(statement.clone())), declared, activity).await?;
+                self.add_prepared(name, Prepared::new(Some(statement.clone())), declared, true, activity).await?;
                 "PREPARE"
             }
             SessionCommand::Execute { name, arguments } => {

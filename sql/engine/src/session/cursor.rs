@@ -16,6 +16,7 @@ use super::Session;
 use crate::Column;
 use crate::activity::Activity;
 use crate::outcome::{Outcome, Rows};
+use crate::pg_catalog::Listed;
 use crate::plan::{Body, Parameters, Plan};
 
 /// PostgreSQL lets most cursors go back without SCROLL. Ours can while their rows take no more than this.
@@ -27,6 +28,7 @@ pub(super) struct Cursor {
     /// How many of the transaction's savepoints came before it.
     savepoints: usize,
     reader: Arc<Mutex<Reader>>,
+    _listed: Arc<Listed>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,7 +89,9 @@ impl Session {
             Reader { rows, scroll, position: 0, batches: VecDeque::new(), loaded: 0, is_exhausted: false, memory };
         let lifetime = if hold { Lifetime::HeldIfCommitted } else { Lifetime::Transaction };
         let (savepoints, reader) = (self.transactions.savepoint_count(), Arc::new(Mutex::new(reader)));
-        self.cursors.insert(name.to_owned(), Cursor { columns: query.columns, lifetime, savepoints, reader });
+        let details = Listed::Cursor { is_holdable: hold, is_scrollable: scroll != Some(false) };
+        let _listed = self.handle.monitor.lock().add(name, &activity.text, details);
+        self.cursors.insert(name.to_owned(), Cursor { columns: query.columns, lifetime, savepoints, reader, _listed });
         Ok(())
     }
 

@@ -27,7 +27,7 @@ use crate::namespace::Namespace;
 use crate::settings::{DEFINITIONS, Settings};
 use crate::system::loggable;
 use crate::transaction::{TransactionStatus, Transactions};
-use crate::{Column, Outcome, ddl};
+use crate::{Column, Outcome, ddl, pg_catalog};
 
 /// Parsing and binding more text than this takes long enough to hold up the thread's other connections.
 const BRIEF_TEXT_BYTES: usize = 32 << 10;
@@ -89,7 +89,7 @@ impl Session {
         let declared = parameter_oids.iter().map(declare).collect::<Result<_>>()?;
         let prepared = Prepared::new(statements.pop());
         let activity = self.start_activity(prepared.text.clone());
-        let result = activity.guard(self.add_prepared(name, prepared, declared, &activity)).await;
+        let result = activity.guard(self.add_prepared(name, prepared, declared, false, &activity)).await;
         activity.finish_quietly(result.as_ref().err());
         result
     }
@@ -178,6 +178,11 @@ impl Session {
         self.transactions.status()
     }
 
+    /// Tells `pg_stat_activity` that the session waits for its client.
+    pub fn note_waiting(&self) {
+        self.handle.monitor.lock().note_waiting(self.status());
+    }
+
     /// It changes whenever a transaction ends, and takes its portals with it.
     pub fn transaction_number(&self) -> u64 {
         self.transactions.number()
@@ -200,7 +205,12 @@ impl Session {
     /// How values are read and written as text.
     pub fn format(&self) -> Arc<Format> {
         Arc::new(Format {
-            names: Some(self.namespace.clone()),
+            names: Some(pg_catalog::viewpoint(
+                &self.server,
+                &self.handle,
+                &self.namespace,
+                self.server.store.version(),
+            )),
             ..Format::clone(&self.handle.current_settings().format)
         })
     }

@@ -10,6 +10,7 @@ use super::{Session, with_text};
 use crate::Column;
 use crate::activity::Activity;
 use crate::context::StatementContext;
+use crate::pg_catalog::Listed;
 use crate::plan::Plan;
 use crate::system::loggable;
 use crate::transaction::{TransactionStatus, aborted};
@@ -22,6 +23,7 @@ pub struct Prepared {
     /// What the client was told, which every later plan must keep to. A simple query has none.
     description: Option<Description>,
     kept: Mutex<Option<Kept>>,
+    listed: Option<Arc<Listed>>,
 }
 
 struct Description {
@@ -40,7 +42,7 @@ impl Prepared {
     pub(super) fn new(statement: Option<Statement>) -> Self {
         let text = statement.as_ref().map_or("", Statement::text);
         let text = with_text(text, || loggable(&mask_secrets(text)));
-        Self { statement, text, description: None, kept: Mutex::new(None) }
+        Self { statement, text, description: None, kept: Mutex::new(None), listed: None }
     }
 
     pub fn parameter_types(&self) -> &[Type] {
@@ -103,6 +105,7 @@ impl Session {
         name: &str,
         mut prepared: Prepared,
         declared: Vec<Type>,
+        is_from_sql: bool,
         activity: &Arc<Activity>,
     ) -> Result<Arc<Prepared>> {
         use TransactionCommand::{Commit, Rollback, RollbackTo};
@@ -138,6 +141,12 @@ impl Session {
                     description
                 }
             });
+        if !name.is_empty() {
+            let parameter_types = prepared.parameter_types().iter().map(Type::oid).collect();
+            let result_types = prepared.columns().map(|columns| columns.iter().map(|column| column.ty.oid()).collect());
+            let details = Listed::Statement { parameter_types, result_types, is_from_sql };
+            prepared.listed = Some(self.handle.monitor.lock().add(name, &activity.text, details));
+        }
         let prepared = Arc::new(prepared);
         self.prepared.insert(name.to_owned(), prepared.clone());
         Ok(prepared)

@@ -98,6 +98,7 @@ impl Session {
             settings: activity.settings.clone(),
             activity: activity.clone(),
             transaction_time: started_at,
+            viewpoint: Default::default(),
         });
         Ok(StatementContext { transaction, scope, pinned })
     }

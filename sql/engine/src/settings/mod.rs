@@ -1,6 +1,7 @@
 //! A session's settings, which roll back with its transactions.
 
 mod definitions;
+mod listing;
 mod values;
 
 use std::collections::BTreeMap;

@@ -88,8 +88,16 @@ impl Reader {
             return self.grant_privileges(revoke, Self::grant_target).map(Ddl::Grant);
         };
         let members = self.list(Self::role_name)?;
-        admin_option |= !revoke && self.eat_any(&["WITH ADMIN OPTION", "WITH ADMIN TRUE"]).is_some();
-        self.refuse_any(&["WITH", "GRANTED BY"])?;
+        if !revoke && self.eat("WITH") {
+            // Whether privileges are inherited is up to the member's own INHERIT attribute.
+            let options = self.list(|reader| {
+                reader.refuse_any(&["INHERIT FALSE", "SET FALSE"])?;
+                reader.expect_any(&["ADMIN OPTION", "ADMIN TRUE", "INHERIT TRUE", "SET TRUE"])
+            })?;
+            admin_option = options.iter().any(|option| option.starts_with("ADMIN"));
+        }
+        // The grantor of a membership is only ever shown.
+        self.after("GRANTED BY", Self::role_name)?;
         self.cascade();
         Ok(Ddl::GrantRoles(GrantRoles { revoke, admin_option, roles, members }))
     }

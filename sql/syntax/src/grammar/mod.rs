@@ -4,6 +4,7 @@ mod access;
 mod alter;
 mod copy;
 mod ddl;
+mod dumped;
 mod reader;
 mod session;
 mod table;

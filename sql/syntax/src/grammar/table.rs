@@ -28,6 +28,7 @@ impl Reader {
         }
         self.refuse_any(&["INHERITS"])?;
         table.storage = self.storage()?;
+        super::dumped::apply_column_types(&mut table)?;
         table.on_commit = match self.eat_any(&["ON COMMIT DROP", "ON COMMIT DELETE ROWS", "ON COMMIT PRESERVE ROWS"]) {
             Some(_) if !temporary => bail!(INVALID_TABLE_DEFINITION, "ON COMMIT can only be used on temporary tables"),
             Some("ON COMMIT DROP") => OnCommit::Drop,
@@ -348,13 +349,13 @@ impl Reader {
                 "PARTITION BY" => storage.partition_by = self.tuple(Self::expression)?,
                 "TTL" => storage.ttl = Some(self.ttl()?),
                 "SETTINGS" => storage.settings.extend(self.options()?),
-                "WITH" => storage.settings.extend(self.parenthesized(Self::options)?),
+                "WITH" => self.storage_options(&mut storage)?,
                 _ => {}
             }
         }
     }
 
-    fn engine(&mut self) -> Result<()> {
+    pub(super) fn engine(&mut self) -> Result<()> {
         self.eat_token(&Token::Eq);
         if !self.eat("MergeTree") {
             let refusal = self.unsupported(&format!("table engine {}", self.token(0)));
