@@ -199,7 +199,10 @@ impl Client {
     /// Sends a part of a result. A cancel or a timeout ends the statement even if the client does not read.
     pub async fn flush_result(&mut self) -> Step {
         let handle = self.handle.clone();
-        unless_interrupted(&handle, self.flush()).await
+        unless_interrupted(&handle, self.flush()).await?;
+        // A client that keeps up would otherwise hold this thread for megabytes at a time.
+        tokio::task::yield_now().await;
+        Ok(())
     }
 
     /// The next message of a COPY, which holds its locks while it waits.

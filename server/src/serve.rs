@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
+use std::thread;
 use std::time::Duration;
 
 use drumlin_engine::{Config, Engine, STACK_BYTES};
@@ -20,6 +21,9 @@ use crate::{folder, monitor};
 const PASSWORD_VARIABLE: &str = "DRUMLIN_PASSWORD";
 /// Connections that the kernel holds until they are accepted.
 const LISTEN_QUEUE_MAX: u32 = 1024;
+/// Statements without a table run on socket threads, and a few of them may be slow.
+const SPARE_SOCKET_THREADS: usize = 2;
+const NUDGE_INTERVAL: Duration = Duration::from_millis(20);
 
 pub fn serve(flags: ServeFlags) -> Result<()> {
     // The port comes first: a new folder's password is printed only once, so nothing may fail after it is made.
@@ -46,12 +50,18 @@ pub fn serve(flags: ServeFlags) -> Result<()> {
 /// Socket work has threads of its own, so that logins and cancels stay prompt while queries fill the engine's.
 pub fn socket_runtime() -> io::Result<Runtime> {
     let mut builder = runtime::Builder::new_multi_thread();
-    builder
-        .thread_name("socket")
-        .thread_stack_size(STACK_BYTES)
-        .on_thread_stop(drumlin_heap::report)
-        .enable_all()
-        .build()
+    builder.worker_threads(thread::available_parallelism().map_or(1, usize::from) + SPARE_SOCKET_THREADS);
+    builder.thread_name("socket").thread_stack_size(STACK_BYTES).on_thread_stop(drumlin_heap::report);
+    let runtime = builder.enable_all().build()?;
+    // While the thread that polls the sockets computes, such as a constant, tokio wakes no other to take its place.
+    let handle = runtime.handle().clone();
+    thread::Builder::new().name("nudge".to_owned()).spawn(move || {
+        loop {
+            thread::sleep(NUDGE_INTERVAL);
+            handle.spawn(async {});
+        }
+    })?;
+    Ok(runtime)
 }
 
 pub fn given_password() -> Option<String> {

@@ -92,6 +92,7 @@ fn launch(folder: &Path, flags: &[String]) -> (Child, u16) {
         .args(flags)
         .current_dir(folder)
         .env("DRUMLIN_PASSWORD", PASSWORD)
+        .env("DRUMLIN_LOG_LEVEL", "error")
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();

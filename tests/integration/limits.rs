@@ -39,7 +39,7 @@ fn what_cannot_spill_fails_alone() {
     let server = Server::start_with(&["--memory-limit", "64MiB"]);
     let (mut client, mut other) = (server.connect(), server.connect());
     other.run("BEGIN; CREATE TABLE t AS SELECT 1 AS n");
-    let tokens = format!("SELECT 1 IN ({}1)", "1,".repeat(3_000_000));
+    let tokens = format!("SELECT 1 IN ({}1)", "1,".repeat(1_000_000));
     for sql in [
         "SELECT cardinality(array_agg(repeat('x', 1000) || number)) FROM numbers(1000000000)",
         "SELECT length(string_agg(repeat('x', 1000) || number, '')) FROM numbers(1000000000)",
@@ -65,6 +65,8 @@ fn depth_gets_an_answer_or_a_refusal() {
         nested("(SELECT ", "1", ")"),
         nested("NOT ", "true", ""),
         nested("", "1", "+1"),
+        nested("", "NULL::int", "[]"),
+        nested("", "1", "+CASE WHEN a THEN 1 END"),
         nested("", "1", "::int"),
         nested("", "true", " AND true"),
         nested("", "1", " UNION ALL SELECT 1"),

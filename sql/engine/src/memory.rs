@@ -78,7 +78,7 @@ impl Pool {
 
     /// Takes `bytes` if that keeps the count within `percent` of the limit.
     fn try_take(&self, bytes: usize, percent: usize) -> bool {
-        let limit = self.bytes_max / 100 * percent;
+        let limit = (self.bytes_max / 100).saturating_mul(percent);
         self.used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|used| *used <= limit)).is_ok()
     }
 }
@@ -137,15 +137,20 @@ impl QueryMemory {
         self.peak.load(Relaxed)
     }
 
-    /// The steps of a spill always may. Other operators must keep to a limit that the session has set.
-    fn may_overdraw(&self, consumer: &MemoryConsumer, bytes: usize) -> bool {
-        if consumer.can_spill()
-            || ["ExternalSorterMerge", "SortPreservingMerge"].iter().any(|name| consumer.name().starts_with(name))
-        {
-            return drumlin_heap::has_room(bytes);
+    /// How far reservations may go for a consumer that has found them used up.
+    fn overdraft_percent(&self, consumer: &MemoryConsumer, is_large: bool, bytes: usize) -> usize {
+        let merges_runs = consumer.name().starts_with("ExternalSorterMerge");
+        if merges_runs || consumer.can_spill() || consumer.name().starts_with("SortPreservingMerge") {
+            return match drumlin_heap::has_room(bytes) {
+                false => 0,
+                // It opens spilled runs until it is refused.
+                true if merges_runs && is_large => OVERDRAFT_PERCENT,
+                true => usize::MAX,
+            };
         }
-        self.own.bytes_max == self.shared.pool.bytes_max
-            && drumlin_heap::used().saturating_add(bytes) <= self.shared.process_bytes_max
+        let has_own_limit = self.own.bytes_max < self.shared.pool.bytes_max;
+        let fits = drumlin_heap::used().saturating_add(bytes) <= self.shared.process_bytes_max;
+        if fits && !has_own_limit { OVERDRAFT_PERCENT } else { 0 }
     }
 
     fn try_take(&self, bytes: usize, percent: usize) -> bool {
@@ -189,12 +194,11 @@ impl MemoryPool for QueryMemory {
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> datafusion::common::Result<()> {
         let consumer = reservation.consumer();
         let worth_spilling = (self.own.bytes_max / SPILLED_SHARE_MIN).clamp(SPILLED_BYTES_MIN, SPILLED_BYTES_MAX);
-        let is_granted = match consumer.can_spill() && reservation.size() >= worth_spilling {
-            true => !self.shared.is_under_pressure() && self.try_take(bytes, SPILL_PERCENT),
-            false => {
-                self.try_take(bytes, 100)
-                    || self.may_overdraw(consumer, bytes) && self.try_take(bytes, OVERDRAFT_PERCENT)
-            }
+        let is_large = reservation.size() >= worth_spilling;
+        let is_granted = if consumer.can_spill() && is_large {
+            !self.shared.is_under_pressure() && self.try_take(bytes, SPILL_PERCENT)
+        } else {
+            self.try_take(bytes, 100) || self.try_take(bytes, self.overdraft_percent(consumer, is_large, bytes))
         };
         if is_granted {
             return Ok(());

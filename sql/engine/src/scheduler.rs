@@ -9,11 +9,11 @@
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
@@ -23,7 +23,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, coop};
 use tokio_util::task::AbortOnDropHandle;
 
 /// The stack that a thread needs to handle the deepest statement that we accept. It is address space, not memory.
@@ -31,6 +31,13 @@ pub const STACK_BYTES: usize = 64 << 20;
 
 /// How long a statement may keep all threads of the quick pool busy.
 const QUICK_TIME: Duration = Duration::from_millis(5);
+
+/// How long a task should hold its thread before others, and a cancel, get their turn.
+const TIME_SLICE: Duration = Duration::from_millis(1);
+
+/// Tokio lets a task take this many steps, such as batches, before it must yield.
+const STEPS_MAX: u32 = 128;
+const FIRST_STEPS: u32 = 8;
 
 /// Linux gives such a thread a third of the time of an ordinary one, when both want it.
 #[cfg(target_os = "linux")]
@@ -155,21 +162,53 @@ impl Meter {
     }
 
     /// Measures a task, and moves it to the long pool when its time has come.
-    async fn schedule<T: Send + 'static>(self: Arc<Self>, mut work: BoxFuture<'static, T>) -> T {
+    async fn schedule<T: Send + 'static>(self: Arc<Self>, work: BoxFuture<'static, T>) -> T {
+        let mut task = Sliced { work, steps: FIRST_STEPS };
         let until_long = poll_fn(|waker| match self.is_long() && !IS_IN_LONG_POOL.get() {
             true => Poll::Ready(None),
-            false => self.measure(|| work.poll_unpin(waker)).map(Some),
+            false => self.measure(|| task.poll_unpin(waker)).map(Some),
         });
         if let Some(result) = until_long.await {
             return result;
         }
         let long = self.scheduler.long.clone();
-        match AbortOnDropHandle::new(long.spawn(async move { self.track(work).await })).await {
+        match AbortOnDropHandle::new(long.spawn(async move { self.track(task).await })).await {
             Ok(result) => result,
             Err(failure) => {
                 std::panic::resume_unwind(failure.try_into_panic().unwrap_or(Box::new("the server stopped")))
             }
         }
+    }
+}
+
+/// A task that yields about once in a time slice, however slow its operators are. Tokio counts steps and not time, so
+/// this uses up the steps that would not fit, going by how long the last ones took.
+struct Sliced<T> {
+    work: BoxFuture<'static, T>,
+    steps: u32,
+}
+
+impl<T> Future for Sliced<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, waker: &mut Context) -> Poll<T> {
+        // Dropping it gives all steps back, for the tasks that this one wakes and that share its count.
+        let _first_step = std::task::ready!(coop::poll_proceed(waker));
+        for _ in self.steps + 1..STEPS_MAX {
+            std::task::ready!(coop::poll_proceed(waker)).made_progress();
+        }
+        let started = Instant::now();
+        let polled = self.work.poll_unpin(waker);
+        let slices = started.elapsed().div_duration_f32(TIME_SLICE);
+        let steps = match slices {
+            ..0.5 if !coop::has_budget_remaining() => self.steps * 2,
+            // It may be waiting, or its nested operators may need more steps to get one batch through.
+            ..0.5 => self.steps + 1,
+            ..2.0 => self.steps,
+            _ => (self.steps as f32 / slices) as u32,
+        };
+        self.steps = steps.clamp(1, STEPS_MAX);
+        polled
     }
 }
 

@@ -319,8 +319,16 @@ fn check_depth(statement: &[Lexeme]) -> Result<()> {
     let mut outer = Vec::new();
     let (mut chains, mut inner, mut deepest) = (Chains::default(), 0, 0);
     for lexeme in statement {
-        match &lexeme.token.token {
+        // CASE and END enclose as brackets do.
+        let token = match &lexeme.token.token {
+            Token::Word(word) if word.keyword == Keyword::CASE => &Token::LParen,
+            Token::Word(word) if word.keyword == Keyword::END => &Token::RParen,
+            other => other,
+        };
+        match token {
             Token::LParen | Token::LBracket => {
+                // Each `[]` nests a type one level deeper.
+                chains.operators += usize::from(*token == Token::LBracket);
                 outer.push((chains, inner, deepest));
                 (chains, inner, deepest) = (Chains::default(), 0, 0);
             }

@@ -21,6 +21,7 @@ const LOG_BYTES_MAX: usize = 32 << 20;
 
 /// Longer statements are logged in part.
 const TEXT_BYTES_MAX: usize = 100_000;
+const TRACED_BYTES_MAX: usize = 8192;
 
 /// Takes text whose secrets are masked.
 pub(crate) fn loggable(text: &str) -> Arc<str> {
@@ -95,8 +96,8 @@ impl LoggedQuery {
                     result_rows = self.usage.result_rows,
                     memory_bytes = self.usage.peak_memory,
                     sqlstate = self.error.as_ref().map(|error| error.state.code()),
-                    error = self.error.as_ref().map(|error| error.message.as_str()),
-                    query = &*self.text,
+                    error = self.error.as_ref().map(|error| truncate_name(&error.message, TRACED_BYTES_MAX)),
+                    query = truncate_name(&self.text, TRACED_BYTES_MAX),
                     $message
                 )
             };
