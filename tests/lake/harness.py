@@ -6,6 +6,7 @@ import os
 import re
 import ssl
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -136,6 +137,11 @@ class Relay(ThreadingHTTPServer):
 
     def attach(self, name: str = "unity", more: str = "") -> str:
         return front.statement("drumlin", name).replace(front.FRONT, self.url).removesuffix(";") + more
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up is no fault: tests cancel queries and kill servers."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
 
     def stop(self) -> None:
         self.shutdown()

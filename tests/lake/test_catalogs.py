@@ -10,6 +10,7 @@ import front
 import psycopg
 import pytest
 import requests
+import tables
 import trustme
 from harness import KEYS, PASSWORD, Drumlin, Relay, Reply, Request, eventually
 
@@ -26,7 +27,7 @@ def test_an_attachment_survives_a_restart_and_its_drop_deletes_nothing(bare: Dru
         "DROP TABLE unity.shapes.empty",
         "CREATE TABLE unity.t ()",
     ):
-        bare.refusal(change)
+        assert bare.refusal(change).startswith("0A000")
     bare("DROP DATABASE unity")
     bare.refusal(QUERY)
     assert {request.method for request in catalog.requests if "token" not in request.path} == {"GET"}
@@ -209,13 +210,14 @@ def test_a_long_load_reports_progress_and_can_be_cancelled(bare: Drumlin, catalo
     bare("CREATE TABLE copy (message text)")
     released, notices, refusals = threading.Event(), [], []
 
-    def hold_later_files(request: Request) -> Reply:
-        files = [seen.path for seen in s3.requests if seen.path.endswith(".parquet")]
-        if files and request.path == max(files) and len(set(files)) == 3:
+    last_file = max(tables.catalog.load_table("icebench.single_day_log").inspect.files()["file_path"].to_pylist())
+
+    def hold_one_file(request: Request) -> Reply:
+        if last_file.endswith(request.path):
             released.wait()
         return s3.forward(request)
 
-    s3.answer = hold_later_files
+    s3.answer = hold_one_file
     bare.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
     load = "INSERT INTO copy SELECT message FROM unity.icebench.single_day_log"
     loader = threading.Thread(target=lambda: refusals.append(bare.refusal(load)))

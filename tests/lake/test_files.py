@@ -38,6 +38,9 @@ SAME_ROWS = {
     "british.csv": respell("25/03/2024", "02/01/2024"),
     "months.csv": respell("25-Mar-24", '"January 2, 2024"'),
     "tabs.tsv": 'id\tname\tday\tamount\n1\tZoë\t2024-03-25\t1234.5\n2\ta, "b"\t2024-01-02\t\\N\n',
+    "quoted.tsv": 'id\tname\tday\tamount\n1\tZoë\t2024-03-25\t1234.5\n2\t"a, ""b"""\t2024-01-02\t\n',
+    "commas.tsv": CLEAN,
+    "trailing.csv": CLEAN.replace("\n", ",\n"),
     "clean.jsonl": LINES,
     "windows.jsonl": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
     "dates.jsonl": LINES.replace("2024-03-25", "25/03/2024").replace("2024-01-02", "02/01/2024"),
@@ -49,6 +52,8 @@ REFUSED = {
     "short.csv": (CLEAN + "3,x\n", 'line 4, column "day": the row has 2 fields'),
     "title.csv": ("Report\n" + CLEAN, "line 2, column 2: the row has 4 fields"),
     "padded-title.csv": ("Report,,,\n" + CLEAN, "line 1, column 2: the header has no name here"),
+    "units.csv": ("id,size\n,kg\n1,2\n3,4\n", 'line 2, column "size": "kg" is unlike the other values'),
+    "total.csv": (CLEAN + "Total,,,1234.5\n", 'line 4, column "id": "Total" is unlike the other values'),
     "twice.csv": (CLEAN + CLEAN, "line 4"),
     "quote.csv": (CLEAN + '3,"x,,\n4,y,,\n', 'line 4, column "name": a quote is never closed'),
     "late.csv": ("n,m\n" + "1,1\n" * 700_000 + "1,x\n", 'line 700002, column "m": invalid input syntax'),
@@ -85,6 +90,11 @@ def test_options_settle_what_a_file_leaves_open(bare: Drumlin) -> None:
     structure = "'a String, b Decimal(9, 3), c Int32'"
     assert bare(f"SELECT * FROM file('a.txt', CSV, {structure}, {options})") == [("01/02/24", Decimal("1.234"), 7)]
     assert bare.refusal("SELECT * FROM file('a.txt', CSV, delimeter => ':')").startswith("42883")
+
+
+def test_numbers_keep_their_digits(bare: Drumlin) -> None:
+    (bare.folder / "a.csv").write_text("a,b,c\n12345678901234567.89,0.30000000000000004,\u221217\n1,2,3\n")
+    assert bare("SELECT * FROM file('a.csv')") == [(Decimal("12345678901234567.89"), 0.1 + 0.2, -17), (1, 2, 3)]
 
 
 def test_describe_shows_the_inferred_types(bare: Drumlin) -> None:
@@ -193,7 +203,7 @@ def test_pruned_and_filtered_scans_agree_with_a_loaded_table(bare: Drumlin, seed
         for source in ("file('a.parquet')", f"s3('{front.S3}/lake/random.parquet', {KEYS})"):
             assert bare(query.format(source)) == bare(query.format("t")), query
     plan = bare.text("EXPLAIN ANALYZE SELECT * FROM file('a.parquet') WHERE n = 450")
-    assert "row_groups_pruned=5" in plan and ("page_rows_pruned=0" in plan) == (seed == 0)
+    assert "row groups: 1/6" in plan and ("skipped pages: 0" in plan) == (seed == 0)
 
 
 def test_a_condition_sees_only_the_rows_that_its_guard_passes(bare: Drumlin) -> None:

@@ -59,12 +59,10 @@ def test_null_and_empty_containers_differ(db: Drumlin) -> None:
     ]
 
 
-@pytest.mark.parametrize(
-    ("where", "files"),
-    [("id = -7", "files: 1/"), ("region = 'nowhere'", "files: 0/"), ("at > '2000-01-01'", "files: 0/")],
-)
-def test_files_are_pruned(db: Drumlin, where: str, files: str) -> None:
-    assert files in db.text(f"EXPLAIN SELECT * FROM unity.shapes.partitioned WHERE {where} AND name IS NOT NULL")
+@pytest.mark.parametrize("where", ["id = -7", "region = 'nowhere'", "region IS NULL", "name > 'яб'"])
+def test_files_are_pruned_as_pyiceberg_prunes_them(db: Drumlin, where: str) -> None:
+    files = len(list(tables.catalog.load_table("shapes.partitioned").scan(where).plan_files()))
+    assert f"files: {files}/32" in db.text(f"EXPLAIN SELECT * FROM unity.shapes.partitioned WHERE {where}")
 
 
 def test_partitions_alone_prune_files_that_have_no_statistics(db: Drumlin, new_table: NewTable) -> None:

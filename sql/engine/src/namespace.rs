@@ -118,6 +118,12 @@ impl Namespace {
     }
 
     pub fn find_relation(&self, name: &[String]) -> Result<Option<Arc<Relation>>> {
+        if let [schema, _, ..] = name
+            && (name.len() == 2 || schema != self.database_name())
+            && self.find_schema(schema).is_some_and(|schema| schema.attachment.is_some())
+        {
+            bail!(FEATURE_NOT_SUPPORTED, "\"{schema}\" is an attached catalog, whose tables only queries can read");
+        }
         self.search(name, |schema, name| match schema {
             PathEntry::Stored(schema) => self.catalog.relation_named(schema.oid, name).cloned(),
             PathEntry::Builtin(_) => None,

@@ -5,12 +5,12 @@ use std::io::Write;
 use drumlin_catalog::{READ_SERVER_FILES, WRITE_SERVER_FILES};
 use drumlin_lake::{FileFormat, InputFile, OutputFile, ParquetWriter, blocking};
 use drumlin_syntax::{Copy, CopyOption, CopySubject, quote_identifier, quote_literal};
-use drumlin_types::{Result, bail};
+use drumlin_types::{Error, Result, bail};
 use itertools::Itertools;
 
 use crate::context::StatementContext;
 use crate::plan::{Body, Plan, without_position};
-use crate::{CopyIn, CopyOut, Outcome, write};
+use crate::{CopyIn, CopyOut, Outcome, Rows, write};
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -21,7 +21,9 @@ pub(crate) async fn copy_with_file(mut cx: StatementContext, copy: &Copy, path: 
         false => (WRITE_SERVER_FILES, "COPY to a file"),
     };
     cx.scope.require_role(&cx.scope.authority, role, action)?;
-    let mut copy = copy.clone();
+    let (mut copy, activity) = (copy.clone(), cx.scope.activity.clone());
+    // Called while the rows are held: dropping them first would record the statement as abandoned.
+    let fail = |error: &Error| activity.fail(error);
     let format = match option(&copy, "format") {
         Some(name) => name.eq_ignore_ascii_case("parquet").then_some(FileFormat::Parquet),
         None => FileFormat::of_name(path),
@@ -31,7 +33,11 @@ pub(crate) async fn copy_with_file(mut cx: StatementContext, copy: &Copy, path: 
             bail!(FEATURE_NOT_SUPPORTED, "COPY with WHERE is not supported for Parquet")
         }
         Some(FileFormat::Parquet) if copy.loads => return load_parquet(&mut cx, &copy, path).await,
-        Some(FileFormat::Parquet) => return write_parquet(&mut cx, &copy, path, source).await,
+        Some(FileFormat::Parquet) => {
+            require_only(&copy, &["format", "compression"])?;
+            let mut rows = write::copied_rows(&mut cx, &copy.subject, source).await?;
+            return write_parquet(&mut rows, path, option(&copy, "compression")).await.inspect_err(fail);
+        }
         Some(FileFormat::Csv) if copy.options.is_empty() => {
             // A first line is never skipped on a guess: it must name the columns.
             let header = if copy.loads { "match" } else { "true" };
@@ -42,7 +48,7 @@ pub(crate) async fn copy_with_file(mut cx: StatementContext, copy: &Copy, path: 
     }
     match write::copy(cx, &copy, source).await? {
         Outcome::CopyIn(input) => load_text(input, path).await,
-        Outcome::CopyOut(output) => write_text(output, path).await,
+        Outcome::CopyOut(mut output) => write_text(&mut output, path).await.inspect_err(fail),
         _ => bail!(INTERNAL_ERROR, "COPY gave no stream"),
     }
 }
@@ -61,11 +67,9 @@ fn require_only(copy: &Copy, known: &[&str]) -> Result<()> {
     }
 }
 
-async fn write_parquet(cx: &mut StatementContext, copy: &Copy, path: &str, source: &str) -> Result<String> {
-    require_only(copy, &["format", "compression"])?;
-    let mut rows = write::copied_rows(cx, &copy.subject, source).await?;
+async fn write_parquet(rows: &mut Rows, path: &str, compression: Option<&str>) -> Result<String> {
     let columns = rows.columns().iter().map(|column| drumlin_lake::Column::nullable(&column.name, column.ty.clone()));
-    let mut writer = ParquetWriter::create(path, &columns.collect_vec(), option(copy, "compression"))?;
+    let mut writer = ParquetWriter::create(path, &columns.collect_vec(), compression)?;
     let mut count = 0;
     while let Some(batch) = rows.next().await? {
         count += batch.num_rows();
@@ -98,7 +102,7 @@ async fn load_parquet(cx: &mut StatementContext, copy: &Copy, path: &str) -> Res
     insert.await.map_err(without_position)
 }
 
-async fn write_text(mut output: CopyOut, path: &str) -> Result<String> {
+async fn write_text(output: &mut CopyOut, path: &str) -> Result<String> {
     let mut file = OutputFile::create(path)?;
     while let Some(chunk) = output.next().await? {
         file = blocking(move || Ok(file.write_all(&chunk.bytes).map(|()| file)?)).await?;

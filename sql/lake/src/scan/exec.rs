@@ -15,7 +15,7 @@ use datafusion::physical_expr::expressions::Column as ColumnExpr;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::metrics::{Count, MetricsSet};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -245,6 +245,11 @@ impl DisplayAs for LakeScanExec {
         )?;
         if !filters.is_empty() {
             write!(formatter, ", filter: {}", filters.iter().join(" AND "))?;
+        }
+        let Progress { row_groups_read, row_groups_pruned, page_rows_pruned, .. } = self.progress.as_ref();
+        let [read, pruned, skipped] = [row_groups_read, row_groups_pruned, page_rows_pruned].map(Count::value);
+        if read + pruned > 0 {
+            write!(formatter, ", row groups: {read}/{}, rows in skipped pages: {skipped}", read + pruned)?;
         }
         Ok(())
     }

@@ -24,14 +24,13 @@ pub(crate) struct Progress {
 impl Progress {
     pub(crate) fn new(file_bytes: u64) -> Self {
         let metrics = ExecutionPlanMetricsSet::new();
-        let counter = |name: &'static str| MetricBuilder::new(&metrics).global_counter(name);
         Self {
             output_rows: MetricBuilder::new(&metrics).output_rows(0),
-            rows_read: counter("rows_read"),
-            bytes_read: counter("bytes_read"),
-            row_groups_read: counter("row_groups_read"),
-            row_groups_pruned: counter("row_groups_pruned"),
-            page_rows_pruned: counter("page_rows_pruned"),
+            rows_read: Count::new(),
+            bytes_read: Count::new(),
+            row_groups_read: Count::new(),
+            row_groups_pruned: Count::new(),
+            page_rows_pruned: Count::new(),
             metrics,
             file_bytes,
             passed_bytes: AtomicU64::new(0),

@@ -31,11 +31,7 @@ impl Dialect {
         let text = String::from_utf8_lossy(&start[..start.len().min(DETECTION_BYTES)]);
         let dialects = USUAL_DELIMITERS.map(|delimiter| Self { delimiter, has_quotes: true, is_spaced: false });
         let score = |dialect: &Self| {
-            let (mut rows, mut fields) = (Rows::new(&text, 1, *dialect), Vec::new());
-            let widths = std::iter::from_fn(|| {
-                rows.next(&mut fields).ok()?.map(|_| (!is_blank(&fields)).then_some(fields.len()))
-            });
-            let widths = widths.flatten().take(DETECTION_ROWS).collect_vec();
+            let widths = dialect.widths(&text);
             // A single column's values may hold any delimiter, so one that the first row lacks must be in all others.
             let is_plausible =
                 |width: usize, rows: usize| width > 1 && (widths[0] > 1 || width > 2 && rows * 2 > widths.len());
@@ -43,6 +39,36 @@ impl Dialect {
             counts.filter(|&(width, rows)| is_plausible(width, rows)).map(|(width, rows)| (rows, width)).max()
         };
         dialects.into_iter().rev().max_by_key(score).unwrap_or(dialects[0])
+    }
+
+    /// Databases write TSV with backslashes. Spreadsheets and data frames write it with quotes, or write CSV under its name.
+    pub fn detect_tsv(start: &[u8], delimiter: Option<u8>) -> Self {
+        let text = String::from_utf8_lossy(&start[..start.len().min(DETECTION_BYTES)]);
+        let escaped = Self { delimiter: delimiter.unwrap_or(b'\t'), has_quotes: false, is_spaced: false };
+        let quoted = Self { has_quotes: true, ..escaped };
+        // The last row of a longer file is cut short.
+        let is_even = |dialect: &Self| {
+            let widths = dialect.widths(&text);
+            widths.len() > 1 && widths.iter().rev().skip(usize::from(start.len() > DETECTION_BYTES)).all_equal()
+        };
+        let csv = Self::detect(start);
+        if delimiter.is_none() && !text.contains('\t') && is_even(&csv) && csv.widths(&text)[0] > 2 {
+            return csv;
+        }
+        let is_quoted = |field: &str| field.len() > 1 && field.starts_with('"') && field.ends_with('"');
+        let fields = |line| str::split(line, char::from(escaped.delimiter));
+        let has_quoted_header = text.lines().next().is_some_and(|line| fields(line).all(is_quoted));
+        let has_doubled_quote =
+            text.lines().flat_map(fields).any(|field| is_quoted(field) && field[1..field.len() - 1].contains("\"\""));
+        if is_even(&quoted) && (has_quoted_header || has_doubled_quote || !is_even(&escaped)) { quoted } else { escaped }
+    }
+
+    /// The number of fields in each of the first rows that is not blank.
+    fn widths(&self, text: &str) -> Vec<usize> {
+        let (mut rows, mut fields) = (Rows::new(text, 1, *self), Vec::new());
+        let widths =
+            std::iter::from_fn(|| rows.next(&mut fields).ok()?.map(|_| (!is_blank(&fields)).then_some(fields.len())));
+        widths.flatten().take(DETECTION_ROWS).collect()
     }
 
     /// A quote opens a value only at the start of a field, which may be padded. Elsewhere it is a plain character.

@@ -23,6 +23,8 @@ pub(super) struct Header {
     /// The line that holds the names. Without one, they are `c1`, `c2` and so on, or the keys of JSON objects.
     pub names_line: Option<usize>,
     keeps_blank_rows: bool,
+    /// The writer put a delimiter after the last field of each row.
+    ends_with_delimiter: bool,
     /// Whether a JSON key that is not among the names is passed over. Otherwise it is an error.
     ignores_other_keys: bool,
 }
@@ -48,6 +50,7 @@ impl Header {
             names: keys.clone().unwrap_or_default(),
             names_line: None,
             keeps_blank_rows: options.keeps_blank_rows,
+            ends_with_delimiter: false,
             ignores_other_keys: options.structure.is_some(),
         };
         if format != FileFormat::JsonLines {
@@ -89,7 +92,10 @@ impl Header {
                 }
             }
         };
-        let first =
+        let ends_blank = |fields: &[Field]| matches!(fields, [_, .., Field::Blank]);
+        // Only a header shows it: in a row of values, the last one may just be NULL.
+        let may_end_with_delimiter = ends_blank(&fields);
+        let mut first =
             fields.iter().map(|field| if let Field::Text(text) = field { text.as_ref() } else { "" }).collect_vec();
         let has_names = options.has_header.unwrap_or_else(|| match &options.structure {
             Some(columns) => {
@@ -105,6 +111,12 @@ impl Header {
             self.names_line = Some(line);
             let is_spaced = first.len() > 1 && first[1..].iter().all(|name| name.starts_with(' '));
             self.dialect = Some(Dialect { is_spaced, ..dialect });
+            self.ends_with_delimiter = may_end_with_delimiter;
+            let mut later = Vec::new();
+            while self.ends_with_delimiter && rows.next(&mut later)?.is_some() {
+                self.ends_with_delimiter = later.len() < first.len() || ends_blank(&later);
+            }
+            first.truncate(first.len() - usize::from(self.ends_with_delimiter));
         }
         let mut names = IndexSet::new();
         for (index, name) in first.iter().map(|name| name.trim()).enumerate().take(COLUMNS_MAX + 1) {
@@ -123,6 +135,9 @@ impl Header {
         let Some(dialect) = self.dialect else { return self.for_each_object(block, visit) };
         let (mut rows, mut fields) = (Rows::new(block.text()?, block.first_line, dialect), Vec::new());
         while let Some(line) = rows.next(&mut fields)? {
+            if self.ends_with_delimiter && fields.len() > self.names.len() {
+                fields.pop_if(|field| matches!(field, Field::Blank));
+            }
             let (found, expected) = (fields.len(), self.names.len());
             if Some(line) <= self.names_line || is_blank(&fields) && !(self.keeps_blank_rows && found == expected) {
                 continue;
@@ -166,7 +181,7 @@ impl Header {
 
 fn dialect(blocks: &mut Blocks, format: FileFormat, options: &TextOptions) -> Result<Dialect> {
     if format == FileFormat::Tsv {
-        return Ok(Dialect { delimiter: options.delimiter.unwrap_or(b'\t'), has_quotes: false, is_spaced: false });
+        return Ok(Dialect::detect_tsv(blocks.peek(), options.delimiter));
     }
     let mut delimiter = options.delimiter;
     // Excel's way of naming the delimiter.

@@ -14,6 +14,7 @@ use super::{Field, TextOptions};
 /// JSON arrays that nest deeper are read as jsonb.
 const ARRAY_DEPTH_MAX: usize = 4;
 const AS_TEXT_HINT: &str = "or give the column the type String in a structure";
+const TOTAL_WORDS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 /// How one column is read.
 #[derive(Clone, Debug)]
@@ -136,6 +137,22 @@ impl<'a> Sample<'a> {
     }
 }
 
+/// A second header, a row of units or a total would quietly turn columns of numbers and dates into text.
+pub(super) fn refuse_stray_rows(samples: &[Sample], first_line: usize, last_line: usize) -> Result<(), Fault> {
+    let values_on = |line| samples.iter().flat_map(|sample| &sample.texts).filter(move |(known, _)| *known == line);
+    let starts_with_words = !values_on(first_line).any(|(_, text)| looks_like_a_value(text));
+    for sample in samples.iter().filter(|sample| sample.declared.is_none() && sample.texts.len() > 2) {
+        let mut words = sample.texts.iter().filter(|(_, text)| !looks_like_a_value(text) && !is_float_word(text));
+        let (Some((line, text)), None) = (words.next(), words.next()) else { continue };
+        let is_total = || TOTAL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text.trim_end_matches(':')));
+        if *line == first_line && starts_with_words || *line == last_line && is_total() {
+            let cause = format!("\"{text}\" is unlike the other values here, as in a second header or a total");
+            return Err(Fault::malformed(*line, Some(sample.field), cause).with_hint(format!("Remove the row, {AS_TEXT_HINT}.")));
+        }
+    }
+    Ok(())
+}
+
 /// A column that settles the file's decimal separator or date order settles it for the columns that leave it open.
 pub(super) fn infer(samples: &[Sample], delimiter: Option<u8>, options: &TextOptions) -> Result<Vec<Reading>, Fault> {
     let proves_decimal =
@@ -186,16 +203,31 @@ fn date_type(text: &str, order: Option<DateOrder>) -> Option<Type> {
 }
 
 fn number_type<'a>(numbers: impl Iterator<Item = Cow<'a, str>>) -> Type {
-    let mut ty = Type::BigInt;
-    for number in numbers.filter(|number| number.parse::<i64>().is_err()) {
+    let (mut has_fraction, mut fits_double, mut digits_max) = (false, true, 0);
+    for number in numbers {
         let digits = number.trim_start_matches(['-', '+']);
+        fits_double &= survives_as_double(digits);
         if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Type::Double;
+            has_fraction = true;
+        } else if number.parse::<i64>().is_err() {
+            digits_max = digits_max.max(digits.len());
         }
-        let is_wide = digits.len() > DECIMAL_DIGITS_MAX.into() || ty == Type::NUMERIC;
-        ty = if is_wide { Type::NUMERIC } else { Type::decimal(DECIMAL_DIGITS_MAX, 0) };
     }
-    ty
+    match (has_fraction, digits_max) {
+        (true, _) if fits_double => Type::Double,
+        (false, 0) => Type::BigInt,
+        (false, digits) if digits <= DECIMAL_DIGITS_MAX.into() => Type::decimal(DECIMAL_DIGITS_MAX, 0),
+        _ => Type::NUMERIC,
+    }
+}
+
+/// Whether the nearest double prints as these digits again. An exponent marks a number that was a double.
+fn survives_as_double(digits: &str) -> bool {
+    let decimals = digits.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len());
+    let printed = |value: f64| digits.starts_with(&format!("{value:.decimals$}"));
+    digits.len() <= f64::DIGITS as usize
+        || digits.contains(['e', 'E'])
+        || decimals <= DECIMAL_DIGITS_MAX.into() && digits.parse().is_ok_and(printed)
 }
 
 fn json_type(values: &[Json], depth: usize) -> Type {

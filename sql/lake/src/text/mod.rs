@@ -35,7 +35,7 @@ use crate::storage::Object;
 use crate::{Column, FileFormat};
 use blocks::{Block, Blocks, Fault};
 use header::Header;
-use infer::{Reading, Sample, infer};
+use infer::{Reading, Sample, infer, refuse_stray_rows};
 use values::ColumnBuilder;
 
 /// Bounds the time and memory of inference.
@@ -118,16 +118,19 @@ impl TextTable {
             .chain(std::iter::repeat(None));
         let mut samples = fields.iter().zip(types).map(|(field, ty)| Sample::new(*field, ty)).collect_vec();
 
-        let mut rows = 0;
+        let (mut rows, mut first_line, mut last_line) = (0, None, 0);
         if let Some(block) = &block {
             let sampled = header.for_each_row(block, &mut |line, row| {
                 if rows * fields.len() < SAMPLE_FIELDS_MAX {
                     samples.iter_mut().zip(&fields).for_each(|(sample, field)| sample.push(line, &row[*field]));
                 }
-                rows += 1;
+                (rows, first_line, last_line) = (rows + 1, first_line.or(Some(line)), line);
                 Ok(())
             });
             sampled.map_err(|fault| fault.locate(location, &header.names))?;
+        }
+        if let (Some(_), Some(first_line)) = (header.names_line, first_line) {
+            refuse_stray_rows(&samples, first_line, last_line).map_err(|fault| fault.locate(location, &header.names))?;
         }
         let delimiter = header.dialect.map(|dialect| dialect.delimiter);
         self.readings =
@@ -228,11 +231,12 @@ struct Parser {
 
 impl Parser {
     fn parse(&self, block: &Block) -> Result<Frame> {
-        let TextTable { readings, options, file_format, .. } = self.table.as_ref();
+        let TextTable { readings, options, .. } = self.table.as_ref();
+        let has_escapes = self.header.dialect.is_some_and(|dialect| !dialect.has_quotes);
         let (stored, constant): (Vec<_>, Vec<_>) =
             self.request.needed_columns().into_iter().partition(|column| *column < readings.len());
         let builder =
-            |column: &usize| ColumnBuilder::new(&readings[*column], &options.format, *file_format == FileFormat::Tsv);
+            |column: &usize| ColumnBuilder::new(&readings[*column], &options.format, has_escapes);
         let (mut builders, mut rows) = (stored.iter().map(builder).collect_vec(), 0);
         let parsed = self.header.for_each_row(block, &mut |line, row| {
             for (builder, field) in builders.iter_mut().zip(stored.iter().map(|column| self.fields[*column])) {

@@ -56,6 +56,9 @@ pub(super) fn read_date(text: &str, order: Option<DateOrder>) -> Option<Date<'_>
 /// The standard spelling of a number whose fraction follows `decimal`, and whose digits may be in groups of three.
 pub(super) fn read_number(text: &str, decimal: char) -> Option<Cow<'_, str>> {
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    if let Some(unsigned) = text.strip_prefix('−').filter(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+        return read_number(unsigned, decimal).map(|number| format!("-{number}").into());
+    }
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
     let (whole, fraction) = mantissa.split_once(decimal).unwrap_or((mantissa, "0"));

@@ -30,7 +30,9 @@ pub struct CopyOut {
 
 impl CopyOut {
     pub(super) fn new(scope: &Scope, rows: Rows, options: Options) -> Result<Self> {
-        let encoder = Arc::new(Encoder::new(rows.columns().clone(), options, scope.format())?);
+        let encoder = Encoder::new(rows.columns().clone(), options, scope.format());
+        // Dropping the rows first would record the statement as abandoned.
+        let encoder = Arc::new(encoder.inspect_err(|error| scope.activity.fail(error))?);
         let batches = stream::try_unfold(rows, |mut rows| async { Ok(rows.next().await?.map(|batch| (batch, rows))) });
         let (shared, runtime) = (encoder.clone(), scope.server.runtime.clone());
         let encoding = batches.map_ok(move |batch| {
