@@ -8,6 +8,7 @@ mod cases;
 mod harness;
 mod limits;
 mod protocol;
+mod query_property;
 mod scan_property;
 mod server;
 mod writes;

@@ -15,6 +15,10 @@ use crate::{Column, Resolver, View};
 
 /// How deep expressions and plans may nest. Evaluating and dropping them recurses.
 const DEPTH_MAX: usize = 1000;
+/// Forms such as BETWEEN and ROLLUP copy their operands, so nesting them multiplies. A bound statement may have this many
+/// parts, and so many more for each expression that was written.
+const PARTS_MAX: usize = 500_000;
+const PARTS_PER_EXPRESSION: usize = 32;
 /// The protocol counts parameters in 16 bits.
 const PARAMETERS_MAX: usize = u16::MAX as usize;
 
@@ -32,6 +36,8 @@ pub struct Binder<'a> {
     parameters: Vec<Type>,
     /// How many mentions of parameters without a type await the expression that will give them one.
     pub(crate) untyped_mentions: usize,
+    /// How many expressions have been bound so far.
+    pub(crate) expressions: usize,
     column_names: HashSet<String>,
     depth: usize,
 }
@@ -47,6 +53,7 @@ impl<'a> Binder<'a> {
             ctes: Vec::new(),
             parameters,
             untyped_mentions: 0,
+            expressions: 0,
             column_names: HashSet::new(),
             depth: 0,
         }
@@ -189,12 +196,30 @@ impl<'a> Binder<'a> {
         result
     }
 
+    /// Refuses what has grown too large. `size` counts its parts, up to the limit that it is given.
+    pub(crate) fn check_size(&self, size: impl FnOnce(usize) -> usize) -> Result<()> {
+        let limit = PARTS_MAX + PARTS_PER_EXPRESSION * self.expressions;
+        if size(limit) > limit {
+            let error = error!(STATEMENT_TOO_COMPLEX, "statement is too complex");
+            return Err(error.with_detail(format!("Written out in full, it would have more than {limit} parts.")));
+        }
+        Ok(())
+    }
+
     /// The depth of a plan that is within the limit.
     pub(crate) fn checked_depth(&self, plan: &LogicalPlan) -> Result<usize> {
         let depth = plan::depth(plan);
         check_depth(depth)?;
         Ok(depth)
     }
+}
+
+/// Refuses a list whose items are each compared with all the others.
+pub(crate) fn check_length(clause: &str, length: usize, limit: usize) -> Result<()> {
+    if length > limit {
+        bail!(STATEMENT_TOO_COMPLEX, "{clause} can have at most {limit} entries");
+    }
+    Ok(())
 }
 
 fn check_depth(depth: usize) -> Result<()> {

@@ -56,6 +56,13 @@ pub fn bind_type(data_type: &DataType, dialect: Dialect) -> Result<BoundType> {
             wrapper(Type::record(fields.collect::<Result<Vec<_>>>()?))
         }
         DataType::Enum(members, bits) => wrapper(clickhouse_type(&enum_spelling(members, *bits))?),
+        DataType::Interval { fields: Some(fields), precision } => {
+            // Only fields that end in whole microseconds cut nothing off.
+            if !fields.to_string().ends_with("SECOND") || precision.is_some_and(|digits| digits < 6) {
+                bail!(FEATURE_NOT_SUPPORTED, "type {data_type} is not supported");
+            }
+            BoundType::postgres(Type::Interval)
+        }
         DataType::Custom(..) => named_type(&data_type.to_string(), dialect)?,
         _ => BoundType::postgres(Type::parse(&data_type.to_string())?),
     })

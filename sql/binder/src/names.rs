@@ -31,6 +31,19 @@ pub(crate) fn is_keyword(expr: &Expr, keyword: &str) -> bool {
     matches!(expr, Expr::Identifier(ident) if ident.quote_style.is_none() && ident.value.eq_ignore_ascii_case(keyword))
 }
 
+/// The arguments of a call of the quoted `name`, by which the parser passes on a clause that sqlparser has no place for.
+pub(crate) fn marker_arguments<'e>(expr: &'e Expr, name: &str) -> Option<Vec<&'e Expr>> {
+    let Expr::Function(ast::Function { name: called, args: ast::FunctionArguments::List(list), .. }) = expr else {
+        return None;
+    };
+    called.0.first()?.as_ident().filter(|called| called.value == name)?;
+    let argument = |argument: &'e ast::FunctionArg| match argument {
+        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(argument)) => Some(argument),
+        _ => None,
+    };
+    list.args.iter().map(argument).collect()
+}
+
 /// The name of a result column without an alias.
 pub(crate) fn column_name(expr: &Expr) -> String {
     match suggested_name(expr) {

@@ -139,6 +139,7 @@ impl Scope {
         self.activity.watch(scans.clone());
         let mut config = self.server.planner.config().with_extension(scans).with_target_partitions(self.threads());
         config.set_extension(self.activity.outside.scans.clone());
+        config.set_extension(Arc::new(self.settings.plan_options));
         config.options_mut().extensions.insert(QueryContext {
             format: self.format(),
             transaction_time: self.transaction_time,

@@ -129,6 +129,11 @@ pub fn hint(udf: &ScalarUDF) -> Option<Hint> {
     CallSite::of(udf)?.function.hint
 }
 
+/// Whether the function gives NULL for any NULL argument.
+pub fn is_strict(udf: &ScalarUDF) -> bool {
+    CallSite::of(udf).is_some_and(|site| site.function.is_strict)
+}
+
 /// The query that a text predicate applies to its first argument, where `constant_args` are the others.
 pub fn text_query(udf: &ScalarUDF, constant_args: &[ScalarValue]) -> Option<TextQuery> {
     let site = CallSite::of(udf)?;

@@ -5,7 +5,7 @@
 //! 2. `logical::decorrelate` makes joins of the other subqueries, or else leaves them to the lateral operator;
 //! 3. `logical::push_down` moves conditions towards the scans;
 //! 4. `physical` prunes columns, orders joins, and picks DataFusion's operators and their partitioning;
-//! 5. hash joins get dynamic filters, and the scan takes over what it can do itself.
+//! 5. the scan takes over what it can do itself.
 //!
 //! DataFusion's own optimizer does not run: its simplifier changes PostgreSQL's answers, and its search for orderings and
 //! distributions costs more than most queries do. `exec` holds the few operators that DataFusion lacks.
@@ -17,4 +17,4 @@ mod planner;
 mod planning;
 mod session;
 
-pub use planner::{Planner, PlannerConfig, QueryPlanner};
+pub use planner::{PlanOptions, Planner, PlannerConfig, QueryPlanner};

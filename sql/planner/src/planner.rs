@@ -20,12 +20,31 @@ use crate::session::QuerySession;
 /// What a sort sets aside to merge its spills. DataFusion's 10 MiB for each would let many small queries fill the pool.
 const SORT_RESERVE_BYTES: usize = 2 << 20;
 
+/// Integer keys index an array instead of being hashed, if they span at most so many values or fill this share of their span.
+const DIRECT_JOIN_KEY_SPAN: usize = 1 << 18;
+const DIRECT_JOIN_KEY_DENSITY_MIN: f64 = 0.005;
+
 pub struct PlannerConfig {
     /// The one memory budget of all queries.
     pub memory_pool: Arc<dyn MemoryPool>,
     /// Where sorts and aggregations spill, inside the data folder.
     pub spill_folder: PathBuf,
     pub threads: usize,
+}
+
+/// A statement's switches, as a `SessionConfig` extension. No answer depends on them.
+#[derive(Clone, Copy, Debug)]
+pub struct PlanOptions {
+    /// Off, a query runs as it is written: the plain path that tests compare with.
+    pub use_optimizer: bool,
+    /// Off, every join on keys sorts and merges.
+    pub enable_hashjoin: bool,
+}
+
+impl Default for PlanOptions {
+    fn default() -> Self {
+        Self { use_optimizer: true, enable_hashjoin: true }
+    }
 }
 
 /// What all queries of a server share.
@@ -45,9 +64,12 @@ impl Planner {
         let mut settings = SessionConfig::new().with_target_partitions(config.threads.max(1));
         let options = settings.options_mut();
         options.execution.sort_spill_reservation_bytes = SORT_RESERVE_BYTES;
-        // The scan does top-k and aggregation itself.
+        options.execution.perfect_hash_join_small_build_threshold = DIRECT_JOIN_KEY_SPAN;
+        options.execution.perfect_hash_join_min_key_density = DIRECT_JOIN_KEY_DENSITY_MIN;
+        // The scan does top-k and aggregation itself, and joins filter it through `exec::key_filter`.
         options.optimizer.enable_topk_dynamic_filter_pushdown = false;
         options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        options.optimizer.enable_join_dynamic_filter_pushdown = false;
         Ok(Self { runtime: runtime.build_arc()?, config: settings })
     }
 

@@ -10,16 +10,13 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, Limit, LogicalPlan, lit};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
-use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use drumlin_binder::plan::{self, Shared, Subquery, SubqueryKind};
 use drumlin_types::Result;
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 use crate::exec::HeldRows;
@@ -46,13 +43,25 @@ pub(crate) struct Planning {
     pub mode: Mode,
     /// The last round of each recursive query around the plan.
     pub work_tables: HashMap<String, Arc<HeldRows>>,
+    /// Operators that are made already, which a plan reads as it would a work table.
+    pub lowered: HashMap<String, Flow>,
+    /// Whether estimates decide among joins, and so repay a look at the data.
+    pub weighs_joins: bool,
     /// The WITH queries that have run.
     shared: Arc<Mutex<HashMap<Arc<Shared>, Arc<HeldRows>>>>,
 }
 
 impl Planning {
     pub fn new(session: Arc<QuerySession>, parameters: &[ScalarValue], mode: Mode) -> Self {
-        Self { session, parameters: parameters.into(), mode, work_tables: HashMap::new(), shared: Arc::default() }
+        Self {
+            session,
+            parameters: parameters.into(),
+            mode,
+            work_tables: HashMap::new(),
+            lowered: HashMap::new(),
+            weighs_joins: false,
+            shared: Arc::default(),
+        }
     }
 
     pub fn plan<'p>(&'p self, plan: LogicalPlan, outer: &'p OuterValues) -> BoxFuture<'p, Result<Plan>> {
@@ -72,15 +81,15 @@ impl Planning {
         if has_correlated {
             plan = logical::decorrelate(plan, &self.session)?;
         }
-        self.lower_in_order(&logical::read_paths_early(logical::push_down(plan)?)?, results).await
+        if self.session.options.use_optimizer {
+            plan = logical::read_paths_early(logical::push_down(plan)?)?;
+        }
+        let weighs_joins = plan::any_node(&plan, &mut |node| matches!(node, LogicalPlan::Join(_)));
+        Self { weighs_joins, ..self.clone() }.lower_in_order(&plan, results).await
     }
 
     /// Applies the rules that work on operators.
-    pub fn finish(&self, Flow { mut plan, .. }: Flow) -> Result<Plan> {
-        let options = self.session.config_options();
-        if plan.exists(|node| Ok(node.is::<HashJoinExec>()))? {
-            plan = FilterPushdown::new_post_optimization().optimize(plan, options)?;
-        }
+    pub fn finish(&self, Flow { plan, .. }: Flow) -> Result<Plan> {
         Ok(drumlin_scan::fold_into_scans(plan)?)
     }
 
@@ -143,4 +152,13 @@ pub(crate) fn with_stack<'f, T: 'f>(mut future: BoxFuture<'f, T>) -> BoxFuture<'
         future.poll_unpin(context)
     }
     Box::pin(poll_fn(move |context| poll(&mut future, context)))
+}
+
+/// Likewise under a stream, which polls those of the operators below it.
+pub(crate) fn with_stack_for_stream<T: 'static>(mut stream: BoxStream<'static, T>) -> BoxStream<'static, T> {
+    #[recursive::recursive]
+    fn poll<T>(stream: &mut BoxStream<T>, context: &mut Context) -> Poll<Option<T>> {
+        stream.poll_next_unpin(context)
+    }
+    futures::stream::poll_fn(move |context| poll(&mut stream, context)).boxed()
 }

@@ -22,11 +22,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 use drumlin_types::Result;
 
+use crate::PlanOptions;
 use crate::exec::guard_junctions;
 
 pub(crate) struct QuerySession {
     pub task: Arc<TaskContext>,
     pub props: ExecutionProps,
+    pub options: PlanOptions,
     runtime: Arc<RuntimeEnv>,
     table_options: OnceLock<TableOptions>,
 }
@@ -35,10 +37,11 @@ impl QuerySession {
     pub fn new(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Self {
         let mut props = ExecutionProps::new();
         props.config_options = Some(Arc::clone(config.options()));
+        let options = config.get_extension::<PlanOptions>().map(|options| *options).unwrap_or_default();
         let (scalar, higher_order, aggregate, window) = Default::default();
         let task =
             TaskContext::new(None, String::new(), config, scalar, higher_order, aggregate, window, runtime.clone());
-        Self { task: Arc::new(task), props, runtime, table_options: OnceLock::new() }
+        Self { task: Arc::new(task), props, options, runtime, table_options: OnceLock::new() }
     }
 
     pub fn threads(&self) -> usize {

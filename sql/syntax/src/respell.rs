@@ -60,6 +60,8 @@ pub(crate) fn respell(mut statement: Vec<Lexeme>) -> Result<Vec<Lexeme>> {
         } else if let Some((excluded, length)) = around.frame_exclusion(token) {
             input.nth(length - 1);
             move_exclusion(&mut output, excluded, &lexeme)?;
+        } else if let Some(length) = around.traversal_clauses(token) {
+            move_traversal(&mut output, &lexeme, input.by_ref().take(length).collect())?;
         } else {
             output.push(lexeme);
         }
@@ -137,6 +139,51 @@ fn move_conflict_targets(statement: &mut Vec<Lexeme>) -> Result<()> {
     Ok(())
 }
 
+/// Where the parenthesis opens that is still open after `tokens`.
+fn open_parenthesis(tokens: &[Lexeme]) -> Option<usize> {
+    let mut depth = 0;
+    tokens.iter().rposition(|lexeme| {
+        depth += i32::from(lexeme.token.token == Token::RParen) - i32::from(lexeme.token.token == Token::LParen);
+        depth < 0
+    })
+}
+
+/// sqlparser has no `SEARCH` and `CYCLE`, so the binder takes them as calls in an ORDER BY around their query.
+fn move_traversal(output: &mut Vec<Lexeme>, close: &Lexeme, clauses: Vec<Lexeme>) -> Result<()> {
+    let start = open_parenthesis(output).unwrap_or(0);
+    output.splice(start..start, in_place_of(close, "(")?);
+    output.extend(in_place_of(close, ") ORDER BY")?);
+    let (mut clauses, mut separator, mut has_marks) = (clauses.into_iter(), "", false);
+    while let Some(lexeme) = clauses.next() {
+        let is = |word| is_word(&lexeme.token.token, word);
+        let text = if is("search") && separator.is_empty() {
+            let order = clauses.by_ref().take(3).map(|word| word.token.to_string().to_lowercase()).collect::<Vec<_>>();
+            if order.first().is_some_and(|order| order == "depth") {
+                "\"search depth\"("
+            } else {
+                "\"search breadth\"("
+            }
+            .to_owned()
+        } else if is("cycle")
+            && !matches!(output.last().map(|last| &last.token.token), Some(Token::LParen | Token::Comma))
+        {
+            format!("{separator} \"cycle clause\"(")
+        } else if is("using") && !has_marks {
+            ", true, false,".to_owned()
+        } else if is("set") || is("to") || is("default") || is("using") {
+            has_marks |= is("to");
+            ",".to_owned()
+        } else {
+            output.push(lexeme);
+            continue;
+        };
+        separator = "),";
+        output.extend(in_place_of(&lexeme, &text)?);
+    }
+    output.extend(in_place_of(close, "))")?);
+    Ok(())
+}
+
 /// The tokens on both sides of a word.
 struct Around<'a> {
     before: &'a [Lexeme],
@@ -191,6 +238,23 @@ impl Around<'_> {
             .find(|(word, length)| is_word(self.next(0), word) && *self.next(*length) == Token::RParen)
     }
 
+    /// How many tokens spell the `SEARCH` and `CYCLE` clauses of a WITH query that ends at `token`.
+    fn traversal_clauses(&self, token: &Token) -> Option<usize> {
+        if *token != Token::RParen {
+            return None;
+        }
+        let mut length = 0;
+        if is_word(self.next(0), "search") && ["depth", "breadth"].iter().any(|order| is_word(self.next(1), order)) {
+            length = self.find(4, |token| is_word(token, "set"))? + 2;
+        }
+        if is_word(self.next(length), "cycle") && is_name(self.next(length + 1)) {
+            let names = (length + 2..).step_by(2).take_while(|ahead| *self.next(*ahead) == Token::Comma).count();
+            is_word(self.next(length + 2 + 2 * names), "set").then_some(())?;
+            length = self.find(length, |token| is_word(token, "using"))? + 2;
+        }
+        (length > 0).then_some(length)
+    }
+
     fn is_quantifier(&self, ahead: usize) -> bool {
         matches!(keyword(self.next(ahead)), Keyword::ANY | Keyword::SOME | Keyword::ALL)
             && *self.next(ahead + 1) == Token::LParen
@@ -239,6 +303,15 @@ impl Around<'_> {
             (_, SIMILAR) if keyword(self.next(0)) != TO => {
                 Some((("FROM", 0), self.find(0, |token| keyword(token) == ESCAPE)?, ("FOR", 0)))
             }
+            // `GROUPING SETS` inside another stands for its own sets.
+            (_, GROUPING)
+                if keyword(self.next(0)) == SETS
+                    && let Some(open @ 1..) = open_parenthesis(self.before)
+                    && matches!(self.previous(), Token::LParen | Token::Comma)
+                    && keyword(&self.before[open - 1].token.token) == SETS =>
+            {
+                Some((("", 2), self.find(2, |token| *token == Token::RParen)?, ("", 0)))
+            }
             // sqlparser's FETCH takes only a literal.
             (_, FETCH) if matches!(keyword(self.next(0)), FIRST | NEXT) && *self.next(1) == Token::LParen => {
                 let unit = self.find(2, |token| *token == Token::RParen)? + 1;
@@ -284,6 +357,8 @@ impl Around<'_> {
             {
                 ("", 0)
             }
+            // The binder takes this call for the keyword.
+            DISTINCT if previous == BY => ("\"distinct sets\"(),", 0),
             TABLE if self.begins_table_query() => ("SELECT * FROM", 0),
             ONLY if matches!(previous, FROM | JOIN | UPDATE | USING | INTO) && is_name(self.next(0)) => ("", 0),
             LIKE if self.is_quantifier(0) => ("~~", 0),

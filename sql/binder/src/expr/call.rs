@@ -13,6 +13,7 @@ use sqlparser::ast::{
 
 use super::column::record;
 use super::{Clause, Context, direction};
+use crate::names::is_keyword;
 use crate::scope::Named;
 use crate::{Binder, ident_name, object_name, plan};
 
@@ -74,6 +75,9 @@ impl Binder<'_> {
         if let ("array", FunctionArguments::Subquery(query)) = (name.as_str(), &function.args) {
             return self.array_subquery(query, context);
         }
+        if let Some(value) = self.sql_json(&name, function, context)? {
+            return Ok(value);
+        }
         let list = ArgumentList::of(function)?;
         let kind = self.resolver.registry().kind(&name);
         match (kind, &function.over) {
@@ -112,6 +116,9 @@ impl Binder<'_> {
             return self.lambda_call(name, lambda, arrays, context);
         }
         let registry = self.resolver.registry();
+        if let Some(arguments) = with_quoted_keyword(name, arguments) {
+            return registry.scalar(name, self.arguments(&arguments, context)?);
+        }
         match name {
             "row" => functions::row(self.row_fields(arguments, context)?),
             "grouping" => self.grouping(arguments, context),
@@ -123,6 +130,12 @@ impl Binder<'_> {
             }
             _ => {
                 let mut arguments = self.arguments(arguments, context)?;
+                // A field's name can be called on a row.
+                if let (None, [row @ Typed { ty: Type::Record(_), .. }]) = (kind, &arguments.positional[..])
+                    && let Ok(field) = functions::field(row.clone(), name)
+                {
+                    return Ok(field);
+                }
                 // A type's name can be called to cast: int8(x), date(x).
                 if kind.is_none()
                     && arguments.positional.len() == 1
@@ -167,7 +180,7 @@ impl Binder<'_> {
                 }
             };
             let value = match value {
-                FunctionArgExpr::Expr(ast::Expr::Prefixed { prefix, value }) if prefix.value == "variadic" => {
+                FunctionArgExpr::Expr(ast::Expr::Prefixed { prefix, value }) if ident_name(prefix) == "variadic" => {
                     arguments.variadic = true;
                     self.bind(value, context)?
                 }
@@ -184,7 +197,7 @@ impl Binder<'_> {
         Ok(arguments)
     }
 
-    fn positional(&mut self, written: &[FunctionArg], context: Context) -> Result<Vec<Typed>> {
+    pub(super) fn positional(&mut self, written: &[FunctionArg], context: Context) -> Result<Vec<Typed>> {
         let arguments = self.arguments(written, context)?;
         if !arguments.named.is_empty() || arguments.variadic {
             bail!(FEATURE_NOT_SUPPORTED, "this function takes only positional arguments");
@@ -298,6 +311,24 @@ impl Binder<'_> {
 }
 
 pub(super) const AGGREGATE_ARGUMENTS: &str = "the arguments of an aggregate function";
+
+/// The arguments with their bare keyword made text, for `normalize(s, NFC)` and ClickHouse's `dateDiff(day, a, b)`.
+fn with_quoted_keyword(name: &str, arguments: &[FunctionArg]) -> Option<Vec<FunctionArg>> {
+    const UNITS: [&str; 10] =
+        ["microsecond", "millisecond", "second", "minute", "hour", "day", "week", "month", "quarter", "year"];
+    let (position, keywords): (_, &[&str]) = match (name.replace('_', "").as_str(), arguments.len()) {
+        ("normalize", 2) => (1, &["nfc", "nfd", "nfkc", "nfkd"]),
+        ("datediff" | "timestampdiff" | "dateadd" | "datesub" | "timestampadd" | "timestampsub", 3) => (0, &UNITS),
+        _ => return None,
+    };
+    let FunctionArg::Unnamed(FunctionArgExpr::Expr(written)) = &arguments[position] else { return None };
+    let keyword = keywords.iter().find(|keyword| is_keyword(written, keyword))?;
+    let text = if position == 0 { (*keyword).to_owned() } else { keyword.to_ascii_uppercase() };
+    let mut arguments = arguments.to_vec();
+    arguments[position] =
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::value(ast::Value::SingleQuotedString(text))));
+    Some(arguments)
+}
 
 fn check_aggregate_allowed(clause: Clause) -> Result<()> {
     match clause {

@@ -5,7 +5,8 @@ use drumlin_types::{CastContext, Result, Type, bail};
 use sqlparser::ast;
 
 use super::Context;
-use crate::{Binder, Dialect, bind_type};
+use super::literal::digits;
+use crate::{Binder, Dialect, bind_type, object_name};
 
 impl Binder<'_> {
     pub(super) fn explicit_cast(
@@ -14,11 +15,36 @@ impl Binder<'_> {
         data_type: &ast::DataType,
         context: Context,
     ) -> Result<Typed> {
-        let bound = bind_type(data_type, Dialect::Postgres)?;
+        if let ast::DataType::Interval { fields, precision } = data_type
+            && (fields.is_some() || precision.is_some())
+        {
+            let fields = fields.as_ref().map(|fields| fields.to_string().to_ascii_lowercase());
+            let mut fields = fields.iter().flat_map(|fields| fields.split(" to "));
+            let value = self.bind(operand, context)?;
+            return functions::cast_to_interval(value, [fields.next(), fields.next()], digits(*precision));
+        }
+        let bound = match bind_type(data_type, Dialect::Postgres) {
+            Ok(bound) => bound,
+            Err(error) => {
+                let row = self.row_type(data_type)?.ok_or(error)?;
+                return self.bind_as(operand, &row, context);
+            }
+        };
         if bound.serial {
             bail!(UNDEFINED_OBJECT, "type \"{data_type}\" does not exist");
         }
         self.bind_as(operand, &bound.ty, context)
+    }
+
+    /// The name of a table or view is also the type of its rows.
+    fn row_type(&mut self, data_type: &ast::DataType) -> Result<Option<Type>> {
+        let ast::DataType::Custom(name, _) = data_type else { return Ok(None) };
+        match self.stored_relation(&object_name(name)?)? {
+            Some((_, table)) => Ok(Some(Type::record(
+                table.columns.iter().map(|column| (column.name.clone(), column.value.ty.clone())),
+            ))),
+            None => Ok(None),
+        }
     }
 
     /// Binds and casts. The type reaches into an array constructor, so `ARRAY[]::int[]` and `ARRAY[1, 'a']::text[]` work.

@@ -1,8 +1,7 @@
 //! Constants.
 
-use datafusion::common::ScalarValue;
 use drumlin_functions::{self as functions, Typed};
-use drumlin_types::datetime::parse_interval_literal;
+
 use drumlin_types::numeric::literal_type;
 use drumlin_types::{CastContext, Result, Type, bail};
 use sqlparser::ast::{self, DateTimeField, Value};
@@ -18,7 +17,7 @@ pub(super) fn number(digits: &str) -> Result<Typed> {
 }
 
 impl Binder<'_> {
-    pub(super) fn literal(&mut self, value: &Value) -> Result<Typed> {
+    pub(crate) fn literal(&mut self, value: &Value) -> Result<Typed> {
         match value {
             Value::Number(digits, _) => number(digits),
             Value::Boolean(truth) => Ok(Typed::boolean(*truth)),
@@ -51,12 +50,16 @@ impl Binder<'_> {
     pub(super) fn interval(&mut self, interval: &ast::Interval, context: Context) -> Result<Typed> {
         let value = self.bind(&interval.value, context)?;
         let Some(unit) = &interval.leading_field else {
-            return self.cast(value, &Type::Interval, CastContext::Explicit);
+            return match digits(interval.leading_precision) {
+                None => self.cast(value, &Type::Interval, CastContext::Explicit),
+                digits => functions::cast_to_interval(value, [None, None], digits),
+            };
         };
-        if let (Type::Unknown, Some(text), true) = (&value.ty, value.constant_text(), is_standard_field(unit)) {
-            let last = interval.last_field.as_ref().map(field_name);
-            let parsed = parse_interval_literal(text, Some(&field_name(unit)), last.as_deref())?;
-            return Ok(Typed::literal(ScalarValue::IntervalMonthDayNano(Some(parsed.to_arrow()?)), Type::Interval));
+        if value.ty == Type::Unknown && value.constant_text().is_some() && is_standard_field(unit) {
+            let (first, last) = (field_name(unit), interval.last_field.as_ref().map(field_name));
+            let precision = interval.leading_precision.filter(|_| *unit == DateTimeField::Second);
+            let digits = digits(interval.fractional_seconds_precision.or(precision));
+            return functions::cast_to_interval(value, [Some(&first), last.as_deref()], digits);
         }
         if interval.last_field.is_some() {
             bail!(SYNTAX_ERROR, "an interval with a range of fields must be a quoted constant");
@@ -74,6 +77,11 @@ impl Binder<'_> {
             }
         }
     }
+}
+
+/// The digits of a second that an interval keeps.
+pub(super) fn digits(precision: Option<u64>) -> Option<u8> {
+    precision.map(|digits| digits.min(6) as u8)
 }
 
 fn is_standard_field(field: &DateTimeField) -> bool {

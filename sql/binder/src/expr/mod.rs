@@ -7,6 +7,7 @@ mod compare;
 mod json_values;
 mod literal;
 mod special;
+mod sql_json;
 mod subquery;
 mod window;
 
@@ -19,12 +20,16 @@ use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 
 pub(crate) use call::function_name;
 pub(crate) use compare::fields_of;
+pub(crate) use sql_json::PathQuery;
 pub(crate) use subquery::is_subquery;
 pub(crate) use window::{check_window_definitions, direction};
 
 use crate::Binder;
 use crate::plan::{self, Computed};
 use crate::scope::{Named, Scope};
+
+/// An expression written with no more parts than this cannot grow large.
+const SMALL_EXPRESSION_PARTS: usize = 12;
 
 /// A place in a statement, and what may stand there.
 #[derive(Clone, Copy)]
@@ -52,13 +57,15 @@ pub(crate) struct Context<'c> {
     pub windows: &'c [ast::NamedWindowDefinition],
     /// Collects the arrays that ClickHouse's `arrayJoin` spreads over the rows of FROM.
     pub array_joins: Option<&'c RefCell<Vec<Computed>>>,
+    /// The subqueries so far, where GROUP BY or DISTINCT must recognize them.
+    pub subqueries: Option<&'c RefCell<Vec<(ast::Expr, Typed)>>>,
     /// The parameters of the lambdas around the expression, innermost last.
     pub lambda_parameters: &'c [Named],
 }
 
 impl<'c> Context<'c> {
     pub fn new(scope: &'c Scope, clause: Clause) -> Self {
-        Self { scope, clause, windows: &[], array_joins: None, lambda_parameters: &[] }
+        Self { scope, clause, windows: &[], array_joins: None, subqueries: None, lambda_parameters: &[] }
     }
 
     pub fn with_clause(self, clause: Clause) -> Self {
@@ -86,9 +93,13 @@ fn negate_if(negated: bool, value: Typed) -> Typed {
 impl Binder<'_> {
     #[recursive::recursive]
     pub(crate) fn bind(&mut self, expr: &ast::Expr, context: Context) -> Result<Typed> {
-        let untyped_before = self.untyped_mentions;
+        let (untyped_before, expressions_before) = (self.untyped_mentions, self.expressions);
+        self.expressions += 1;
         let bound = self.nested(1, |binder| {
             let value = binder.bind_form(expr, context)?;
+            if binder.expressions - expressions_before > SMALL_EXPRESSION_PARTS {
+                binder.check_size(|limit| plan::expr_size(&value.expr, limit))?;
+            }
             if binder.untyped_mentions > untyped_before && value.ty != Type::Unknown {
                 binder.untyped_mentions = untyped_before;
                 binder.learn_parameter_types(&value.expr)?;
@@ -146,8 +157,10 @@ impl Binder<'_> {
             Form::In { expr, target: ast::InTarget::List(list), negated, .. } => {
                 self.in_list(expr, list, *negated, context)
             }
-            Form::In { expr, target: ast::InTarget::Subquery(query), negated, .. } => {
-                Ok(negate_if(*negated, self.quantified_subquery(expr, "=", Quantifier::Any, query, context)?))
+            Form::In { expr: operand, target: ast::InTarget::Subquery(query), negated, .. } => {
+                self.same_subquery(expr, context, |binder| {
+                    Ok(negate_if(*negated, binder.quantified_subquery(operand, "=", Quantifier::Any, query, context)?))
+                })
             }
             Form::AnyOp { left, compare_op, right, .. } => {
                 self.quantified(left, compare_op, Quantifier::Any, right, context)
@@ -155,8 +168,10 @@ impl Binder<'_> {
             Form::AllOp { left, compare_op, right } => {
                 self.quantified(left, compare_op, Quantifier::All, right, context)
             }
-            Form::Exists { subquery, negated } => Ok(negate_if(*negated, self.exists(subquery, context)?)),
-            Form::Subquery(query) => self.scalar_subquery(query, context),
+            Form::Exists { subquery, negated } => {
+                self.same_subquery(expr, context, |binder| Ok(negate_if(*negated, binder.exists(subquery, context)?)))
+            }
+            Form::Subquery(query) => self.same_subquery(expr, context, |binder| binder.scalar_subquery(query, context)),
             Form::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref(), context.conditional("CASE"))
             }

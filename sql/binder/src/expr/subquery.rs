@@ -22,20 +22,33 @@ pub(crate) fn is_subquery(expr: &Expr) -> bool {
 
 impl Binder<'_> {
     fn subquery(&mut self, query: &ast::Query, context: Context) -> Result<(Output, Captures)> {
+        self.subquery_with(query, context, Self::materialize)
+    }
+
+    fn subquery_with(
+        &mut self,
+        query: &ast::Query,
+        context: Context,
+        finish: fn(&mut Self, Output) -> Result<Output>,
+    ) -> Result<(Output, Captures)> {
         if !context.clause.subqueries {
             bail!(FEATURE_NOT_SUPPORTED, "cannot use subquery in {}", context.clause.name);
         }
         let enclosing = Enclosing::expression(context.scope.clone(), context.clause.aggregates);
         let (output, enclosing) = self.enclosed(enclosing, |binder| {
             let output = binder.bind_query(query)?;
-            binder.materialize(output)
+            finish(binder, output)
         })?;
         self.checked_depth(&output.plan)?;
         Ok((output, enclosing.captures))
     }
 
+    /// Its select list is never computed.
     pub(super) fn exists(&mut self, query: &ast::Query, context: Context) -> Result<Typed> {
-        let (output, captures) = self.subquery(query, context)?;
+        let (output, captures) = self.subquery_with(query, context, |binder, Output { plan, items }| {
+            items.into_iter().try_for_each(|item| binder.settle(item.value).map(drop))?;
+            Ok(Output { plan: plan::project(plan, Vec::new())?, items: Vec::new() })
+        })?;
         Ok(boolean(captures.call(SubqueryKind::Exists, output.plan)))
     }
 
@@ -43,6 +56,26 @@ impl Binder<'_> {
         let (output, captures) = self.subquery(query, context)?;
         let ty = only_column(&output)?.ty.clone();
         Ok(Typed::new(captures.call(SubqueryKind::Scalar, output.plan), ty))
+    }
+
+    /// Binds a form that holds a subquery. Where keys are matched, one that is written twice gives the same value.
+    pub(super) fn same_subquery(
+        &mut self,
+        written: &ast::Expr,
+        context: Context,
+        bind: impl FnOnce(&mut Self) -> Result<Typed>,
+    ) -> Result<Typed> {
+        let Some(known) = context.subqueries else { return bind(self) };
+        if let Some((_, value)) = known.borrow().iter().find(|(earlier, _)| earlier == written) {
+            return Ok(value.clone());
+        }
+        let value = bind(self)?;
+        let is_volatile =
+            |part: &Expr| Subquery::of(part).is_some_and(|(subquery, _)| plan::is_volatile(&subquery.plan));
+        if !value.expr.is_volatile() && !plan::contains(&value.expr, &mut |part| is_volatile(part)) {
+            known.borrow_mut().push((written.clone(), value.clone()));
+        }
+        Ok(value)
     }
 
     /// The columns of a subquery's only row.

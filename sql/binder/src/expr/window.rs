@@ -6,7 +6,10 @@ use sqlparser::ast::{self, NamedWindowDefinition, NamedWindowExpr, OrderBySort, 
 
 use super::call::{AGGREGATE_ARGUMENTS, ArgumentList};
 use super::{Clause, Context};
+use crate::binder::check_length;
 use crate::{Binder, ident_name, object_name};
+
+const NAMED_WINDOWS_MAX: usize = 256;
 
 /// Whether an item of ORDER BY ascends, and whether NULLs come first.
 pub(crate) fn direction(item: &ast::OrderByExpr) -> Result<(bool, bool)> {
@@ -31,7 +34,7 @@ struct Definition<'w> {
     partition_by: &'w [ast::Expr],
     order_by: &'w [ast::OrderByExpr],
     frame: Option<&'w ast::WindowFrame>,
-    exclude: Option<&'w ast::Expr>,
+    exclude: Option<&'w str>,
 }
 
 impl<'w> Definition<'w> {
@@ -51,7 +54,11 @@ impl<'w> Definition<'w> {
     fn of(spec: &'w ast::WindowSpec, windows: &'w [NamedWindowDefinition]) -> Result<Self> {
         // sqlparser's frame has no place for EXCLUDE, so the parser puts it last in PARTITION BY.
         let (partition_by, exclude) = match &spec.partition_by[..] {
-            [keys @ .., ast::Expr::Prefixed { prefix, value }] if prefix.value == "exclude" => (keys, Some(&**value)),
+            [keys @ .., ast::Expr::Prefixed { prefix, value }]
+                if let ("exclude", ast::Expr::Identifier(rows)) = (prefix.value.as_str(), &**value) =>
+            {
+                (keys, Some(rows.value.as_str()))
+            }
             keys => (keys, None),
         };
         let own = Self { partition_by, order_by: &spec.order_by, frame: spec.window_frame.as_ref(), exclude };
@@ -74,6 +81,7 @@ impl<'w> Definition<'w> {
 
 /// Checks a WINDOW clause, whether or not its windows are used.
 pub(crate) fn check_window_definitions(windows: &[NamedWindowDefinition]) -> Result<()> {
+    check_length("WINDOW", windows.len(), NAMED_WINDOWS_MAX)?;
     for (index, NamedWindowDefinition(name, _)) in windows.iter().enumerate() {
         if windows[..index].iter().any(|earlier| ident_name(&earlier.0) == ident_name(name)) {
             bail!(WINDOWING_ERROR, "window \"{}\" is already defined", ident_name(name));
@@ -123,7 +131,7 @@ impl Binder<'_> {
             ast::WindowFrameUnits::Range => FrameUnits::Range,
             ast::WindowFrameUnits::Groups => FrameUnits::Groups,
         };
-        let exclude = match definition.exclude.map(ToString::to_string).as_deref() {
+        let exclude = match definition.exclude {
             Some("current") => Exclude::CurrentRow,
             Some("group") => Exclude::Group,
             Some("ties") => Exclude::Ties,

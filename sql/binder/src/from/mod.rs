@@ -6,6 +6,7 @@
 mod array_join;
 mod function;
 mod join;
+mod json_table;
 
 use std::mem;
 use std::sync::Arc;
@@ -92,6 +93,10 @@ impl Binder<'_> {
                     None => Ok(Rows { plan, scope: Scope::unqualified(items) }),
                 }
             }
+            TableFactor::JsonTable { json_expr, json_path, columns, alias } => {
+                let (plan, table) = self.laterally(start, |binder| binder.json_table(json_expr, json_path, columns))?;
+                aliased(plan, table, alias.as_ref())
+            }
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 let rows = self.nested(1, |binder| binder.joined_tables(table_with_joins, start))?;
                 if alias.is_none() {
@@ -128,10 +133,17 @@ impl Binder<'_> {
         {
             return Ok((plan, ScopeTable::new(last, items)));
         }
-        match self.resolver.relation(&parts, self.view.as_ref())? {
-            Some(Relation::Table(table)) => self.scan_table(table, last),
-            Some(Relation::View(view)) => self.expand_view(view, last),
-            None => bail!(UNDEFINED_TABLE, "relation \"{}\" does not exist", parts.join(".")),
+        self.stored_relation(&parts)?
+            .ok_or_else(|| error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", parts.join(".")))
+    }
+
+    /// The rows of the table or view called `name`, if there is one.
+    pub(crate) fn stored_relation(&mut self, name: &[String]) -> Result<Option<(LogicalPlan, ScopeTable)>> {
+        let last = name.last().cloned().unwrap_or_default();
+        match self.resolver.relation(name, self.view.as_ref())? {
+            Some(Relation::Table(table)) => self.scan_table(table, last).map(Some),
+            Some(Relation::View(view)) => self.expand_view(view, last).map(Some),
+            None => Ok(None),
         }
     }
 

@@ -18,5 +18,5 @@ pub use build::{
 };
 pub use operation::{Operation, OperationKind, Shared};
 pub use subquery::{Captures, Subquery, SubqueryKind, outer_reference};
-pub(crate) use walk::depth;
 pub use walk::{any_expr, any_node, contains, is_volatile, replace, visit};
+pub(crate) use walk::{depth, expr_size, plan_size};

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
 };
 use drumlin_types::Result;
 
-use super::{field, is_volatile, replace};
+use super::{field, is_volatile, plan_size, replace};
 
 /// A plan that sees the arguments of its call as [`outer_reference`]s. The planner replaces every call.
 #[derive(Debug)]
@@ -19,6 +19,8 @@ pub struct Subquery {
     pub plan: Arc<LogicalPlan>,
     /// One for each argument.
     pub parameters: Vec<FieldRef>,
+    /// See [`plan_size`].
+    pub(super) size: usize,
     signature: Signature,
 }
 
@@ -93,7 +95,8 @@ impl Subquery {
         let volatility = if varies { Volatility::Volatile } else { Volatility::Stable };
         let signature =
             if arguments.is_empty() { Signature::nullary(volatility) } else { Signature::variadic_any(volatility) };
-        ScalarUDF::new_from_impl(Self { kind, plan: Arc::new(plan), parameters, signature }).call(arguments)
+        let size = plan_size(&plan, usize::MAX);
+        ScalarUDF::new_from_impl(Self { kind, plan: Arc::new(plan), parameters, size, signature }).call(arguments)
     }
 
     /// The subquery that `expr` calls, and the arguments.

@@ -4,7 +4,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use drumlin_types::Result;
 
-use super::{Operation, OperationKind};
+use super::{Operation, OperationKind, Subquery};
 
 fn stop_if(found: bool) -> datafusion::common::Result<TreeNodeRecursion> {
     Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
@@ -59,4 +59,32 @@ pub(crate) fn depth(plan: &LogicalPlan) -> usize {
         Some(Operation { kind: OperationKind::Shared(shared), .. }) => 1 + shared.depth,
         _ => 1 + plan.inputs().into_iter().map(depth).max().unwrap_or(0),
     }
+}
+
+/// The number of parts of `expr` and of its subqueries. Counting stops once it has passed `limit`.
+pub(crate) fn expr_size(expr: &Expr, limit: usize) -> usize {
+    let mut size = 0;
+    contains(expr, &mut |part| {
+        size += part_size(part);
+        size > limit
+    });
+    size
+}
+
+/// Like [`expr_size`], for all nodes and expressions of `plan`. A part that is used twice counts twice.
+pub(crate) fn plan_size(plan: &LogicalPlan, limit: usize) -> usize {
+    let mut size = 0;
+    any_node(plan, &mut |node| {
+        size += 1;
+        let count = |expr: &Expr| {
+            size += expr_size(expr, limit);
+            stop_if(size > limit)
+        };
+        node.apply_expressions(count).is_err() || size > limit
+    });
+    size
+}
+
+fn part_size(part: &Expr) -> usize {
+    Subquery::of(part).map_or(1, |(subquery, _)| subquery.size)
 }

@@ -5,16 +5,24 @@ use std::sync::Arc;
 use arrow::datatypes::FieldRef;
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, RecursiveQuery};
+use drumlin_functions::Typed;
 use drumlin_types::{CastContext, Result, Type, bail, common_type, error};
 use sqlparser::ast::{self, CteAsMaterialized, SetExpr, SetOperator};
 
 use super::Output;
 use super::set_operation::{check_same_width, keeps_duplicates};
+use super::traversal::{Traversal, check_traversable};
+use crate::binder::check_length;
 use crate::from::rename_columns;
 use crate::plan::{self, Operation, OperationKind, Shared};
+use crate::scope::Named;
 use crate::{Binder, Column, ident_name};
 
+const QUERIES_MAX: usize = 2000;
+
 const MUTUAL_RECURSION: &str = "mutual recursion between WITH items is not implemented";
+
+const NOT_RECURSIVE: &str = "a WITH query with a SEARCH or CYCLE clause must be recursive";
 
 /// A WITH query in scope.
 pub(crate) struct Cte {
@@ -36,13 +44,17 @@ enum CteRows {
     /// A recursive query, in its recursive term.
     Working {
         work_table: String,
-        is_used: bool,
+        /// What SEARCH and CYCLE add to its columns.
+        added: Vec<Column>,
+        /// Their values in the last round, once the term has referred to the query.
+        earlier: Option<Vec<Typed>>,
     },
 }
 
 impl Binder<'_> {
     /// Puts the queries of a WITH clause in scope for the rest of the statement.
     pub fn with(&mut self, with: &ast::With) -> Result<()> {
+        check_length("WITH", with.cte_tables.len(), QUERIES_MAX)?;
         for (index, cte) in with.cte_tables.iter().enumerate() {
             let name = ident_name(&cte.alias.name);
             if with.cte_tables[..index].iter().any(|earlier| ident_name(&earlier.alias.name) == name) {
@@ -131,7 +143,9 @@ impl Binder<'_> {
     pub(crate) fn cte_reference(&mut self, name: &str) -> Result<Option<Output>> {
         let Some(index) = self.ctes.iter().rposition(|cte| cte.name == name) else { return Ok(None) };
         let (columns, level) = (self.ctes[index].columns.clone(), self.ctes[index].level);
-        let fields = self.new_fields(&columns);
+        let added =
+            if let CteRows::Working { added, .. } = &self.ctes[index].rows { added.clone() } else { Vec::new() };
+        let fields = self.new_fields(&[&columns[..], &added].concat());
         let in_subquery =
             self.enclosing[level.min(self.enclosing.len())..].iter().any(|enclosing| enclosing.is_expression);
         let plan = match &mut self.ctes[index].rows {
@@ -152,11 +166,13 @@ impl Binder<'_> {
             CteRows::Working { .. } if in_subquery => {
                 bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" must not appear within a subquery")
             }
-            CteRows::Working { is_used: true, .. } => {
+            CteRows::Working { earlier: Some(_), .. } => {
                 bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" must not appear more than once")
             }
-            CteRows::Working { work_table, is_used } => {
-                *is_used = true;
+            CteRows::Working { work_table, earlier, .. } => {
+                let values =
+                    added.iter().zip(&fields[columns.len()..]).map(|(column, field)| Named::of(column, field).value);
+                *earlier = Some(values.collect());
                 Operation::plan(OperationKind::WorkTable(work_table.clone()), Vec::new(), None, fields)?
             }
         };
@@ -168,6 +184,10 @@ impl Binder<'_> {
         self.ctes[own].rows =
             CteRows::Forbidden("must be in the second branch of a UNION that has no ORDER BY or LIMIT");
         let mut query = &*cte.query;
+        let traversals = self.traversals(query)?;
+        if let (SetExpr::Query(inner), false) = (&*query.body, traversals.is_empty()) {
+            query = inner;
+        }
         let has_tail =
             |query: &ast::Query| query.order_by.is_some() || query.limit_clause.is_some() || query.fetch.is_some();
         while let (SetExpr::Query(inner), None, false) = (&*query.body, &query.with, has_tail(query)) {
@@ -177,9 +197,10 @@ impl Binder<'_> {
             SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } if !has_tail(query) => {
                 let all = keeps_duplicates(*set_quantifier)?;
                 self.in_scope_of(query.with.as_ref(), |binder| {
-                    binder.recursive_union(own, &cte.alias, left, right, all)
+                    binder.recursive_union(own, &cte.alias, left, right, all, &traversals)
                 })
             }
+            _ if !traversals.is_empty() => bail!(SYNTAX_ERROR, "{NOT_RECURSIVE}"),
             _ => self.bind_query(query),
         }
     }
@@ -191,6 +212,7 @@ impl Binder<'_> {
         first: &SetExpr,
         next: &SetExpr,
         all: bool,
+        traversals: &[Traversal],
     ) -> Result<Output> {
         self.ctes[own].rows = CteRows::Forbidden("must not appear within its non-recursive term");
         let first = self.bind_body(first)?;
@@ -202,14 +224,23 @@ impl Binder<'_> {
             .for_each(|column| column.ty = if column.ty == Type::Unknown { Type::Text } else { column.ty.base() });
 
         let work_table = self.new_field(&ident_name(&alias.name), arrow::datatypes::DataType::Null).name().clone();
+        let first = self.traverse(traversals, first, &columns, None)?;
+        let added = first.columns().split_off(columns.len());
         self.ctes[own].columns = columns.clone();
-        self.ctes[own].rows = CteRows::Working { work_table: work_table.clone(), is_used: false };
+        self.ctes[own].rows = CteRows::Working { work_table: work_table.clone(), added: added.clone(), earlier: None };
         let next = self.bind_body(next)?;
-        if matches!(self.ctes[own].rows, CteRows::Working { is_used: false, .. }) {
-            return self.union(vec![first, next], all);
-        }
+        let CteRows::Working { earlier: Some(earlier), .. } = &self.ctes[own].rows else {
+            return if added.is_empty() {
+                self.union(vec![first, next], all)
+            } else {
+                Err(error!(SYNTAX_ERROR, "{NOT_RECURSIVE}"))
+            };
+        };
         check_same_width(columns.len(), next.items.len(), "UNION")?;
         check_recursive_term(&next, &columns, &self.ctes[own].name)?;
+        check_traversable(&next.plan, earlier)?;
+        let next = self.traverse(traversals, next, &columns, Some(&earlier.clone()))?;
+        columns.extend(added);
 
         let fields = self.new_fields(&columns);
         let mut term = |Output { plan, items }: Output| -> Result<Arc<LogicalPlan>> {

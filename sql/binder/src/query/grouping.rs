@@ -3,6 +3,7 @@
 //! Rows are grouped by the canonical keys of their values. Grouping sets are a union of one aggregation for each set,
 //! so each of them can run inside the scan.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
@@ -14,8 +15,10 @@ use sqlparser::tokenizer::Location;
 
 use super::lift::{Lifted, replace_in};
 use super::ordering::Targets;
+use super::select_list::check_target_count;
 use crate::Binder;
 use crate::expr::{Clause, Context};
+use crate::names::marker_arguments;
 use crate::plan::{self, Computed};
 use crate::scope::{Named, Scope};
 
@@ -99,12 +102,18 @@ impl Binder<'_> {
             }
             GroupByExpr::Expressions(elements, modifiers) => {
                 grouping.is_written = !elements.is_empty();
-                for element in elements {
+                let is_distinct =
+                    elements.first().is_some_and(|first| marker_arguments(first, "distinct sets").is_some());
+                for element in &elements[usize::from(is_distinct)..] {
                     let sets = self.grouping_sets(element, &mut grouping, targets, context)?;
                     check_set_count(grouping.sets.len() * sets.len())?;
                     let with_each =
                         |before: &KeySet| sets.iter().map(|set| [&before[..], set].concat()).collect::<Vec<_>>();
                     grouping.sets = grouping.sets.iter().flat_map(with_each).collect();
+                }
+                if is_distinct {
+                    let mut seen = HashSet::new();
+                    grouping.sets.retain(|set| seen.insert(BTreeSet::from_iter(set.clone())));
                 }
                 modifiers
             }
@@ -163,6 +172,7 @@ impl Binder<'_> {
     ) -> Result<KeySet> {
         let mut set = Vec::new();
         for expr in exprs {
+            check_target_count(grouping.keys.len())?;
             match expr {
                 ast::Expr::Tuple(items) => set.extend(self.key_set(items, grouping, targets, context)?),
                 _ => set.push(

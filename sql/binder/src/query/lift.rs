@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition};
 use drumlin_functions::Typed;
-use drumlin_types::{Result, bail};
+use drumlin_types::{Result, Type, bail};
 
 use crate::Binder;
 use crate::plan::{self, Computed, Operation, OperationKind};
@@ -21,6 +21,25 @@ pub(super) struct Lifted {
 pub(super) fn replace_in(expr: &mut Expr, replacement: &mut dyn FnMut(&Expr) -> Result<Option<Expr>>) -> Result<()> {
     *expr = plan::replace(std::mem::take(expr), replacement)?;
     Ok(())
+}
+
+pub(super) fn returns_set(expr: &Expr) -> bool {
+    plan::contains(expr, &mut |part| matches!(part, Expr::Unnest(_)))
+}
+
+/// A lone `generate_series` over integers without FROM, as a stream instead of one list.
+fn series(input: &LogicalPlan, lists: &[Expr], items: &[FieldRef]) -> Result<Option<LogicalPlan>> {
+    let (LogicalPlan::EmptyRelation(_), [Expr::ScalarFunction(call)], [item]) = (input, lists, items) else {
+        return Ok(None);
+    };
+    let is_constant = |bound: &Expr| matches!(bound, Expr::Literal(..) | Expr::Placeholder(_));
+    if call.name() != "generate_series" || !item.data_type().is_signed_integer() || !call.args.iter().all(is_constant) {
+        return Ok(None);
+    }
+    let ty = Type::for_arrow(item.data_type())?;
+    let bounds = call.args.iter().map(|bound| Typed::new(bound.clone(), ty.clone())).chain([Typed::int8(1)]).take(3);
+    let bounds = bounds.map(|bound| Ok(bound.cast_to(&Type::BigInt)?.expr)).collect::<Result<_>>()?;
+    Operation::plan(OperationKind::Series { in_order: true }, bounds, None, items.to_vec()).map(Some)
 }
 
 impl Binder<'_> {
@@ -100,7 +119,6 @@ impl Binder<'_> {
         exprs: &mut [&mut Expr],
         others: &mut [&mut Expr],
     ) -> Result<LogicalPlan> {
-        let returns_set = |expr: &Expr| plan::contains(expr, &mut |part| matches!(part, Expr::Unnest(_)));
         while exprs.iter().any(|expr| returns_set(expr)) {
             let mut lifted = Lifted::default();
             for expr in exprs.iter_mut() {
@@ -115,13 +133,13 @@ impl Binder<'_> {
                 })?;
             }
             let list = |call| if let Expr::Unnest(unnest) = call { *unnest.expr } else { call };
-            let (lists, items) = lifted.calls.into_iter().map(|(call, item)| (list(call), item)).unzip();
-            plan = Operation::plan(
-                OperationKind::Expand { ordinality: false, keep_empty: false },
-                lists,
-                Some(plan),
-                items,
-            )?;
+            let (lists, items): (Vec<_>, Vec<_>) =
+                lifted.calls.into_iter().map(|(call, item)| (list(call), item)).unzip();
+            let kind = OperationKind::Expand { ordinality: false, keep_empty: false };
+            plan = match series(&plan, &lists, &items)? {
+                Some(series) => series,
+                None => Operation::plan(kind, lists, Some(plan), items)?,
+            };
         }
         Ok(plan)
     }

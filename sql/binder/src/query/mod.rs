@@ -7,6 +7,7 @@ mod ordering;
 mod select;
 mod select_list;
 mod set_operation;
+mod traversal;
 mod values;
 
 use std::collections::HashSet;
@@ -55,7 +56,7 @@ impl Binder<'_> {
     #[recursive::recursive]
     pub(crate) fn bind_query(&mut self, query: &ast::Query) -> Result<Output> {
         let tail = Tail::of(query)?;
-        self.in_scope_of(query.with.as_ref(), |binder| match &*query.body {
+        let output = self.in_scope_of(query.with.as_ref(), |binder| match &*query.body {
             SetExpr::Select(select) => binder.bind_select(select, &tail),
             // Parentheses around a SELECT do not hide its tables from the ORDER BY after them.
             SetExpr::Query(inner)
@@ -67,7 +68,9 @@ impl Binder<'_> {
                 let output = binder.bind_body(body)?;
                 binder.order_output(output, &tail, matches!(body, SetExpr::SetOperation { .. }))
             }
-        })
+        })?;
+        self.check_size(|limit| plan::plan_size(&output.plan, limit))?;
+        Ok(output)
     }
 
     /// Runs `bind` one query further in, with the queries of `with` in scope.

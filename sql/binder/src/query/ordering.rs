@@ -8,6 +8,7 @@ use drumlin_types::{Result, Type, bail, error};
 use sqlparser::ast::{self, LimitClause, OrderByKind};
 
 use super::Output;
+use super::select_list::check_target_count;
 use crate::expr::{Clause, Context, direction, is_subquery};
 use crate::scope::{Named, Scope};
 use crate::{Binder, ident_name, plan};
@@ -168,6 +169,7 @@ impl Binder<'_> {
                 })
             }
         };
+        check_target_count(targets.items.len())?;
         self.settle_item(&mut targets.items[index])?;
         Ok(index)
     }

@@ -7,6 +7,7 @@ use drumlin_types::{Result, bail};
 use sqlparser::ast::{self, Distinct, SelectFlavor};
 
 use super::Output;
+use super::lift::returns_set;
 use super::ordering::{SortItem, Tail, Targets};
 use crate::expr::{Clause, Context, check_window_definitions};
 use crate::plan::{self, Operation, OperationKind};
@@ -21,16 +22,21 @@ impl Binder<'_> {
         check_supported(select)?;
         check_window_definitions(&select.named_window)?;
         let Rows { mut plan, scope } = self.from(&select.from)?;
-        let array_joins = RefCell::default();
+        let (array_joins, subqueries) = (RefCell::default(), RefCell::default());
+        let has_keys =
+            select.distinct.is_some() || select.group_by != ast::GroupByExpr::Expressions(Vec::new(), Vec::new());
         let context = Context {
             windows: &select.named_window,
             array_joins: Some(&array_joins),
+            subqueries: has_keys.then_some(&subqueries),
             ..Context::new(&scope, Clause::SELECT)
         };
 
         let mut targets = Targets::new(self.select_list(&select.projection, context)?);
-        let conditions =
-            self.conditions(select.prewhere.iter().chain(&select.selection), context.with_clause(WHERE))?;
+        let conditions = self.conditions(
+            select.prewhere.iter().chain(&select.selection),
+            Context { subqueries: None, clause: WHERE, ..context },
+        )?;
         let mut having = self.conditions(&select.having, context.with_clause(HAVING))?;
         let mut qualify = self.conditions(&select.qualify, context.with_clause(QUALIFY))?;
         let order = self.sort_items(tail.order_by, &mut targets, context)?;
@@ -59,11 +65,18 @@ impl Binder<'_> {
         plan = plan::filter(plan, having)?;
         plan = self.lift_windows(plan, &mut targets.exprs().chain(&mut qualify).collect::<Vec<_>>())?;
         plan = plan::filter(plan, qualify)?;
-        plan = self.lift_set_returning(plan, &mut targets.exprs().collect::<Vec<_>>(), &mut [])?;
 
+        // Sets that do not decide which rows DISTINCT ON keeps are expanded for the kept rows.
+        let mut deciding = distinct_on.iter().copied().chain(order.iter().map(|item| item.target));
+        if distinct_on.is_empty() || deciding.any(|target| returns_set(&targets.items[target].value.expr)) {
+            plan = self.lift_set_returning(plan, &mut targets.exprs().collect::<Vec<_>>(), &mut [])?;
+        }
         match &select.distinct {
             Some(Distinct::Distinct) => plan = self.distinct(plan, &mut targets.items)?,
-            Some(Distinct::On(_)) => plan = self.first_of_each(plan, &distinct_on, &order, &mut targets)?,
+            Some(Distinct::On(_)) => {
+                plan = self.first_of_each(plan, &distinct_on, &order, &mut targets)?;
+                plan = self.lift_set_returning(plan, &mut targets.exprs().collect::<Vec<_>>(), &mut [])?;
+            }
             Some(Distinct::All) | None => {}
         }
         self.order_and_limit(plan, targets, &order, &limit_by, tail)

@@ -11,6 +11,14 @@ use crate::{Binder, ident_name};
 /// PostgreSQL's limit, on which clients rely.
 const RESULT_COLUMNS_MAX: usize = 1664;
 
+/// The keys of GROUP BY and ORDER BY count too.
+pub(super) fn check_target_count(count: usize) -> Result<()> {
+    if count > RESULT_COLUMNS_MAX {
+        bail!(TOO_MANY_COLUMNS, "target lists can have at most {RESULT_COLUMNS_MAX} entries");
+    }
+    Ok(())
+}
+
 impl Binder<'_> {
     /// The result columns, each with the expression that it was written as.
     pub(crate) fn select_list<'q>(
@@ -35,9 +43,7 @@ impl Binder<'_> {
             };
             items.push((Named { name, value: self.bind(expr, context)? }, Some(expr)));
         }
-        if items.len() > RESULT_COLUMNS_MAX {
-            bail!(TOO_MANY_COLUMNS, "target lists can have at most {RESULT_COLUMNS_MAX} entries");
-        }
+        check_target_count(items.len())?;
         Ok(items)
     }
 

@@ -43,6 +43,7 @@ pub(crate) struct Settings {
     pub memory_bytes_max: Option<usize>,
     pub use_indexes: bool,
     pub use_pushdown: bool,
+    pub plan_options: drumlin_planner::PlanOptions,
     pub log_queries: bool,
     /// They include a statement's SETTINGS clause.
     pub is_for_one_statement: bool,
@@ -106,6 +107,10 @@ impl Settings {
             memory_bytes_max: count("max_memory_usage"),
             use_indexes: text("use_indexes") == "on" && text("use_skip_indexes") == "on",
             use_pushdown: text("use_pushdown") == "on",
+            plan_options: drumlin_planner::PlanOptions {
+                use_optimizer: text("use_optimizer") == "on",
+                enable_hashjoin: text("enable_hashjoin") == "on",
+            },
             log_queries: text("log_queries") == "on",
             is_for_one_statement: false,
             texts,

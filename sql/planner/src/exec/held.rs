@@ -10,7 +10,7 @@ use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use drumlin_types::Result;
 use futures::{StreamExt, TryStreamExt};
 
-use super::{OperatorExec, batch_of};
+use super::{Batches, OperatorExec, batch_of, compacted};
 use crate::planning::Plan;
 
 pub(crate) struct HeldRows {
@@ -28,8 +28,9 @@ impl HeldRows {
         }
     }
 
-    pub async fn collect(mut stream: SendableRecordBatchStream, context: &TaskContext) -> Result<Self> {
+    pub async fn collect(stream: SendableRecordBatchStream, context: &TaskContext) -> Result<Self> {
         let mut rows = Self::new(stream.schema(), context);
+        let mut stream = compacted(stream, context);
         while let Some(batch) = stream.try_next().await? {
             rows.push(batch)?;
         }
@@ -54,6 +55,20 @@ impl HeldRows {
 
     pub fn row_count(&self) -> usize {
         self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.memory.size()
+    }
+
+    /// Hands the rows over, and the memory of each batch with it.
+    pub fn drain(self) -> Batches {
+        let Self { batches, memory, .. } = self;
+        let release = move |batch| {
+            memory.shrink(get_record_batch_memory_size(&batch));
+            Ok(batch)
+        };
+        futures::stream::iter(batches.into_iter().map(release)).boxed()
     }
 
     /// A plan that gives the columns at `positions`, as the fields of `schema`.

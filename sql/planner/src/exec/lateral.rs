@@ -75,7 +75,7 @@ impl Lateral {
     async fn run_jointly(&self, arguments: &[ArrayRef], rows: Vec<u32>) -> Result<Option<Vec<RecordBatch>>> {
         let subquery = self.subquery()?;
         let count = rows.len();
-        if count < JOINT_RUN_VALUES_MIN {
+        if count < JOINT_RUN_VALUES_MIN || !self.planning.session.options.use_optimizer {
             return Ok(None);
         }
         let columns: Vec<FieldRef> =

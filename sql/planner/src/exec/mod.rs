@@ -2,8 +2,11 @@
 
 mod expand;
 mod held;
+mod join;
 mod junction;
+mod key_filter;
 mod lateral;
+mod leaders;
 mod recursion;
 mod series;
 mod window;
@@ -12,6 +15,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::BatchCoalescer;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result as PlanResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -22,18 +26,21 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use drumlin_types::{Error, Result};
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, Fuse};
 use futures::{StreamExt, TryStreamExt};
 
 pub(crate) use expand::expand;
 pub(crate) use held::HeldRows;
+pub(crate) use join::KeyedJoin;
 pub(crate) use junction::guard_junctions;
+pub(crate) use key_filter::ScanFilter;
 pub(crate) use lateral::Lateral;
+pub(crate) use leaders::{Ranks, leaders};
 pub(crate) use recursion::recursion;
 pub(crate) use series::Series;
 pub(crate) use window::window;
 
-use crate::planning::Plan;
+use crate::planning::{Plan, with_stack_for_stream};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -113,7 +120,7 @@ impl ExecutionPlan for OperatorExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let batches = (self.start)(&self.inputs, partition, context)?
+        let batches = with_stack_for_stream((self.start)(&self.inputs, partition, context)?)
             .inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_err(Into::into)))))
     }
@@ -125,6 +132,24 @@ impl ExecutionPlan for OperatorExec {
 
 fn read(plan: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
     Ok(plan.execute(partition, context)?.map_err(Error::from).boxed())
+}
+
+/// The same rows in batches that own their memory. A slice counts as all that it was cut from.
+fn compacted(stream: SendableRecordBatchStream, context: &TaskContext) -> Batches {
+    let pending = BatchCoalescer::new(stream.schema(), context.session_config().batch_size());
+    let step = async |(mut stream, mut pending): (Fuse<SendableRecordBatchStream>, BatchCoalescer)| {
+        while !pending.has_completed_batch() && !stream.is_done() {
+            match stream.try_next().await? {
+                Some(batch) => pending.push_batch(batch)?,
+                None => pending.finish_buffered_batch()?,
+            }
+        }
+        Ok(pending.next_completed_batch().map(|batch| (batch, (stream, pending))))
+    };
+    if stream.schema().fields().is_empty() {
+        return stream.map_err(Error::from).boxed();
+    }
+    futures::stream::try_unfold((stream.fuse(), pending), step).fuse().boxed()
 }
 
 /// A batch that may have no columns.

@@ -1,9 +1,11 @@
 //! Reasoning about conditions, for which NULL and false are the same.
 
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::utils::{split_binary, split_binary_owned, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use drumlin_binder::plan;
+use drumlin_functions::{Hint, hint, is_strict, text_query};
 
 use super::is_over;
 
@@ -27,6 +29,27 @@ pub(crate) fn equality(condition: &Expr) -> Option<(&Expr, &Expr)> {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => Some((left, right)),
         _ => None,
     }
+}
+
+/// The two sides of `left IS NOT DISTINCT FROM right`, or of `left = right OR left IS NULL AND right IS NULL`.
+pub(crate) fn sameness(condition: &Expr) -> Option<(&Expr, &Expr)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
+    let with_nulls = |equal, both_null| {
+        let (left, right) = equality(equal)?;
+        let [Expr::IsNull(a), Expr::IsNull(b)] = split_conjunction(both_null)[..] else { return None };
+        let (a, b) = (&**a, &**b);
+        let follows = |key: &Expr, value: &Expr| key == value || is_key_of(key, value);
+        (follows(left, a) && follows(right, b) || follows(left, b) && follows(right, a)).then_some((left, right))
+    };
+    match op {
+        Operator::IsNotDistinctFrom => Some((left, right)),
+        Operator::Or => with_nulls(left, right).or_else(|| with_nulls(right, left)),
+        _ => None,
+    }
+}
+
+fn is_key_of(key: &Expr, value: &Expr) -> bool {
+    matches!(key, Expr::ScalarFunction(call) if hint(&call.func) == Some(Hint::CanonicalKey) && call.args[0] == *value)
 }
 
 /// Moves NOT inside AND and OR, and then makes NULL false. That leaves of a subquery's IN only the EXISTS that matter.
@@ -93,12 +116,15 @@ fn alternatives(condition: &Expr) -> Vec<&Expr> {
     }
 }
 
-/// Whether `condition` compares columns and constants, and so cannot fail on rows that something else guarded it from.
-fn is_plain(condition: &Expr) -> bool {
-    !plan::contains(condition, &mut |part| match part {
-        Expr::ScalarFunction(call) => drumlin_functions::hint(&call.func).is_none(),
-        _ => false,
-    })
+/// Whether `expr` cannot fail on rows that something else guarded it from, short of an overflow.
+pub(crate) fn is_plain(expr: &Expr) -> bool {
+    let is_plain_call = |call: &ScalarFunction| {
+        let constants = call.args.iter().skip(1).filter_map(|argument| argument.as_literal().cloned());
+        hint(&call.func).is_some()
+            || ["+", "-", "*"].contains(&call.name())
+            || text_query(&call.func, &constants.collect::<Vec<_>>()).is_some()
+    };
+    !plan::contains(expr, &mut |part| matches!(part, Expr::ScalarFunction(call) if !is_plain_call(call)))
 }
 
 fn common_requirements(condition: &Expr) -> Vec<Expr> {
@@ -184,6 +210,7 @@ fn is_null_with(value: &Expr, side: &DFSchema) -> bool {
         }
         Expr::InList(list) => !list.list.is_empty() && is_null_with(&list.expr, side),
         Expr::Not(inner) => is_null_with(inner, side),
+        Expr::ScalarFunction(call) => is_strict(&call.func) && call.args.iter().any(|arg| is_null_with(arg, side)),
         _ => false,
     }
 }

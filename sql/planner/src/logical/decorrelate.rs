@@ -53,6 +53,10 @@ fn within(guard: Option<&Expr>, condition: Expr) -> Expr {
 }
 
 impl Decorrelator<'_> {
+    fn makes_joins(&self) -> bool {
+        self.session.options.use_optimizer
+    }
+
     #[recursive::recursive]
     fn node(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let plan = map_inputs(plan, &mut |input| self.node(input))?;
@@ -60,7 +64,8 @@ impl Decorrelator<'_> {
             kind: OperationKind::Lateral { keep_empty }, exprs, input: Some(input), added, ..
         }) = Operation::of(&plan)
         {
-            return Ok(self.lateral(input, &exprs[0], *keep_empty, added)?.unwrap_or(plan));
+            let joined = self.makes_joins().then(|| self.lateral(input, &exprs[0], *keep_empty, added));
+            return Ok(joined.transpose()?.flatten().unwrap_or(plan));
         }
         if !plan.expressions().iter().any(has_correlated) {
             return Ok(plan);
@@ -88,7 +93,8 @@ impl Decorrelator<'_> {
                 test => (test, JoinType::LeftSemi),
             };
             let exists = correlated(test).filter(|(subquery, captures)| {
-                subquery.kind == SubqueryKind::Exists
+                self.makes_joins()
+                    && subquery.kind == SubqueryKind::Exists
                     && !captures.0.iter().any(|(_, argument)| has_correlated(argument))
             });
             plan = match exists.map(|(subquery, captures)| self.exists(subquery, &captures)).transpose()?.flatten() {
@@ -184,7 +190,7 @@ impl Decorrelator<'_> {
         {
             return self.hoist(captures.resolve(results[0].clone())?, guard, input);
         }
-        let side = match (is_sorted(input), is_exists) {
+        let side = match (is_sorted(input) || !self.makes_joins(), is_exists) {
             (true, _) => None,
             (_, true) => self.exists(subquery, &captures)?,
             (_, false) => self.single_row(subquery, &captures)?,

@@ -9,6 +9,7 @@ mod json_paths;
 mod pull_up;
 mod push_down;
 mod results;
+mod top_rows;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,17 +20,21 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use drumlin_binder::plan;
 use drumlin_types::Result;
 
-pub(crate) use condition::{conjuncts, equality};
+pub(crate) use condition::{conjuncts, equality, is_plain, sameness};
 pub(crate) use decorrelate::decorrelate;
 pub(crate) use domain::{DOMAIN, over_domain};
 pub(crate) use fold::Folder;
 pub(crate) use json_paths::read_paths_early;
+pub(crate) use pull_up::peel;
 pub(crate) use push_down::push_down;
 
 /// The most nodes that an expression may grow to by having others copied into it.
 const INLINED_NODES_MAX: usize = 256;
 
-fn map_inputs(plan: LogicalPlan, rewrite: &mut dyn FnMut(LogicalPlan) -> Result<LogicalPlan>) -> Result<LogicalPlan> {
+pub(crate) fn map_inputs(
+    plan: LogicalPlan,
+    rewrite: &mut dyn FnMut(LogicalPlan) -> Result<LogicalPlan>,
+) -> Result<LogicalPlan> {
     Ok(plan.map_children(|input| Ok(Transformed::yes(rewrite(input)?)))?.data)
 }
 
@@ -51,16 +56,16 @@ pub(crate) fn all_columns(expr: &Expr, test: &dyn Fn(&str) -> bool) -> bool {
 }
 
 /// Whether `expr` can be computed from the columns of `schema`.
-fn is_over(expr: &Expr, schema: &DFSchema) -> bool {
+pub(crate) fn is_over(expr: &Expr, schema: &DFSchema) -> bool {
     all_columns(expr, &|name| schema.fields().find(name).is_some())
 }
 
 /// What the columns that a node computes stand for.
-struct Definitions<'p>(HashMap<&'p str, &'p Expr>);
+pub(crate) struct Definitions<'p>(HashMap<&'p str, &'p Expr>);
 
 impl<'p> Definitions<'p> {
     /// The leading columns of `schema` are the results of `exprs`.
-    fn new(schema: &'p DFSchema, exprs: &'p [Expr]) -> Self {
+    pub fn new(schema: &'p DFSchema, exprs: &'p [Expr]) -> Self {
         Self(schema.fields().iter().map(|field| field.name().as_str()).zip(exprs).collect())
     }
 
@@ -87,7 +92,7 @@ impl<'p> Definitions<'p> {
         })
     }
 
-    fn inline_all(&self, exprs: Vec<Expr>) -> Result<Vec<Expr>> {
+    pub fn inline_all(&self, exprs: Vec<Expr>) -> Result<Vec<Expr>> {
         exprs.into_iter().map(|expr| self.inline(expr)).collect()
     }
 }

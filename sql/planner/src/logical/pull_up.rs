@@ -64,7 +64,7 @@ pub(super) fn values_without_rows(aggregate: &Aggregate, has_rows: &Expr, sessio
 }
 
 /// The results of `plan` as expressions over what lies under its topmost projections.
-pub(super) fn peel(mut plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
+pub(crate) fn peel(mut plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
     let mut results: Vec<_> = plan.schema().fields().iter().map(|field| plan::column(field)).collect();
     while let LogicalPlan::Projection(projection) = &plan {
         let definitions = Definitions::new(&projection.schema, &projection.expr);

@@ -11,6 +11,7 @@ use drumlin_types::Result;
 
 use super::condition::{implied_for, rejects_nulls, split, transferred, truth};
 use super::distinct::split_distinct;
+use super::top_rows::repeat_limit;
 use super::{Definitions, all_columns, is_over, map_inputs, own};
 
 pub(crate) fn push_down(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -65,6 +66,7 @@ fn push(plan: LogicalPlan, mut conditions: Vec<Expr>) -> Result<LogicalPlan> {
     };
     let plan = match map_inputs(plan, &mut |input| push(input, std::mem::take(&mut below)))? {
         LogicalPlan::Aggregate(aggregate) => split_distinct(aggregate)?,
+        LogicalPlan::Limit(limit) => repeat_limit(limit)?,
         plan => plan,
     };
     plan::filter(plan, conditions)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Aggregate, Expr};
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
@@ -33,7 +33,57 @@ impl QuerySession {
     }
 }
 
+/// An aggregate function and the column of its result.
+pub(super) type Call<'p> = (&'p Expr, &'p FieldRef);
+
+/// The functions of one aggregation, compiled for its input.
+pub(super) struct Aggregates {
+    functions: Vec<Arc<AggregateFunctionExpr>>,
+    filters: Vec<Option<PhysicalExprRef>>,
+    input: SchemaRef,
+}
+
+impl Aggregates {
+    pub fn compile(calls: &[Call], input: SchemaRef, session: &QuerySession) -> Result<Self> {
+        let compiled = calls.iter().map(|(call, field)| session.compile_aggregate(call, field.name(), &input));
+        let (functions, filters) = compiled.collect::<Result<_>>()?;
+        Ok(Self { functions, filters, input })
+    }
+
+    pub fn stage(&self, mode: AggregateMode, keys: Keys, input: Flow) -> Result<Flow> {
+        let (estimate, reach) = (input.estimate.projected(&keys), input.reach.projected(&keys));
+        let keys = if keys.is_empty() {
+            PhysicalGroupBy::new(Vec::new(), Vec::new(), Vec::new(), false)
+        } else {
+            PhysicalGroupBy::new_single(keys)
+        };
+        let (functions, filters) = (self.functions.clone(), self.filters.clone());
+        let plan = AggregateExec::try_new(mode, keys, functions, filters, input.plan, Arc::clone(&self.input))?;
+        Ok(Flow { plan: Arc::new(plan), estimate, reach, is_ordered: false })
+    }
+
+    /// Merges `partial`, whose columns are those of `key_fields` and then the functions' states.
+    pub fn merge(&self, partial: Flow, key_fields: &[FieldRef], threads: usize) -> Result<Flow> {
+        let key = |field: &FieldRef| Ok((partial.column(field.name())?, field.name().clone()));
+        let keys: Keys = key_fields.iter().map(key).collect::<Result<_>>()?;
+        if !partial.is_large() || threads == 1 {
+            return self.stage(AggregateMode::Final, keys, partial.gathered());
+        }
+        let hashed =
+            partial.repartitioned(Partitioning::Hash(keys.iter().map(|key| key.0.clone()).collect(), threads))?;
+        self.stage(AggregateMode::FinalPartitioned, keys, hashed)
+    }
+}
+
+/// The keys of an aggregation, with the names of their results.
+type Keys = Vec<(PhysicalExprRef, String)>;
+
 impl Planning {
+    pub(super) fn keys(&self, exprs: &[Expr], fields: &[FieldRef], input: &Flow) -> Result<Keys> {
+        let names = fields.iter().map(|field| field.name().clone());
+        Ok(self.session.compile_all(exprs, &input.schema())?.into_iter().zip(names).collect())
+    }
+
     pub(super) async fn aggregate(&self, aggregate: &Aggregate, needed: &Needed<'_>) -> Result<Flow> {
         let (key_fields, call_fields) = aggregate.schema.fields().split_at(aggregate.group_expr.len());
         let calls: Vec<_> = aggregate
@@ -45,41 +95,27 @@ impl Planning {
         if calls.is_empty() && key_fields.is_empty() {
             return self.lower(&plan::one_row(), needed, None).await;
         }
-        let of_input = Needed::default().and(&aggregate.group_expr).and(calls.iter().map(|(call, _)| *call));
-        let input = self.lower(&aggregate.input, &of_input, None).await?;
-        let schema = input.schema();
-
-        let names = key_fields.iter().map(|field| field.name().clone());
-        let keys: Vec<_> = self.session.compile_all(&aggregate.group_expr, &schema)?.into_iter().zip(names).collect();
-        let estimate = input.estimate.clone().grouped(&aggregate.group_expr).projected(&keys);
-        let keys = if keys.is_empty() {
-            PhysicalGroupBy::new(Vec::new(), Vec::new(), Vec::new(), false)
-        } else {
-            PhysicalGroupBy::new_single(keys)
-        };
-        let compiled = calls.iter().map(|(call, field)| self.session.compile_aggregate(call, field.name(), &schema));
-        let (functions, filters): (Vec<_>, Vec<_>) = compiled.collect::<Result<_>>()?;
-        let stage = |mode, keys: PhysicalGroupBy, input: Flow| -> Result<Flow> {
-            let plan = AggregateExec::try_new(
-                mode,
-                keys,
-                functions.clone(),
-                filters.clone(),
-                input.plan,
-                Arc::clone(&schema),
-            )?;
-            Ok(Flow { plan: Arc::new(plan), estimate: estimate.clone(), is_ordered: false })
-        };
-
-        if input.partitions() == 1 {
-            return stage(AggregateMode::Single, keys, input)?.trimmed(needed);
+        if self.weighs_joins
+            && self.session.options.use_optimizer
+            && let Some(done) = Box::pin(self.aggregate_before_joins(aggregate, &calls)).await?
+        {
+            return done.trimmed(needed);
         }
-        let partial = stage(AggregateMode::Partial, keys.clone(), input)?;
-        let done = if partial.is_large() {
-            let hashed = partial.repartitioned(Partitioning::Hash(keys.output_exprs(), self.session.threads()))?;
-            stage(AggregateMode::FinalPartitioned, keys.as_final(), hashed)?
+        let of_input = Needed::default().and(&aggregate.group_expr).and(calls.iter().map(|(call, _)| *call));
+        let mut input = self.lower(&aggregate.input, &of_input, None).await?;
+        let keys = self.keys(&aggregate.group_expr, key_fields, &input)?;
+        let aggregates = Aggregates::compile(&calls, input.schema(), &self.session)?;
+        if input.is_large() || self.weighs_joins || keys.is_empty() {
+            input.estimate.rows = input.estimate.groups(&aggregate.group_expr);
+        }
+        let done = if input.partitions() == 1 {
+            aggregates.stage(AggregateMode::Single, keys, input)?
         } else {
-            stage(AggregateMode::Final, keys.as_final(), partial.gathered())?
+            aggregates.merge(
+                aggregates.stage(AggregateMode::Partial, keys, input)?,
+                key_fields,
+                self.session.threads(),
+            )?
         };
         done.trimmed(needed)
     }

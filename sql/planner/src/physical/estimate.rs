@@ -1,13 +1,17 @@
 //! Guesses of how many rows and distinct values there are. They choose among plans and never change an answer.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-use datafusion::common::{ColumnStatistics, Statistics};
+use arrow::datatypes::FieldRef;
+use datafusion::common::ColumnStatistics;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
-use drumlin_binder::plan;
+use drumlin_scan::ScanStatistics;
+use drumlin_types::Result;
+
+use crate::planning::Plan;
 
 /// What is assumed of a table that does not know its size.
 const UNKNOWN_ROWS: f64 = 100_000.0;
@@ -19,10 +23,21 @@ pub(super) struct Estimate {
     pub rows: f64,
     /// The rows that all joins so far have made.
     pub joined_rows: f64,
-    domains: HashMap<String, Domain>,
+    origins: HashMap<String, Arc<Origin>>,
 }
 
-/// Where a column's values come from, before any filter.
+/// The column of a table that some values come from.
+struct Origin {
+    field: FieldRef,
+    table_rows: f64,
+    distinct: Option<f64>,
+    /// Asked only when a choice depends on it.
+    count_distinct: Arc<CountDistinct>,
+}
+
+type CountDistinct = dyn Fn(&str) -> Option<f64> + Send + Sync;
+
+/// What an expression's values are drawn from, before any filter.
 #[derive(Clone, Copy)]
 struct Domain {
     /// At most this many differ.
@@ -30,58 +45,61 @@ struct Domain {
     table_rows: f64,
 }
 
+impl Origin {
+    fn domain(&self) -> Domain {
+        let distinct = self.distinct.or_else(|| (self.count_distinct)(self.field.name()));
+        Domain { values: distinct.unwrap_or(self.table_rows).min(self.table_rows), table_rows: self.table_rows }
+    }
+}
+
 impl Estimate {
     pub fn of_rows(rows: f64) -> Self {
         Self { rows, ..Self::default() }
     }
 
-    /// `statistics` describe a scan's result, and `table_rows` its table.
-    pub fn of_scan(schema: &Schema, statistics: &Statistics, table_rows: Option<usize>) -> Self {
-        let rows = statistics.num_rows.get_value().copied().or(table_rows).map_or(UNKNOWN_ROWS, |rows| rows as f64);
-        let table_rows = table_rows.map_or(rows, |rows| rows as f64);
-        let domain = |column: Option<&ColumnStatistics>| Domain {
-            values: column.and_then(distinct_values).unwrap_or(table_rows).min(table_rows),
-            table_rows,
+    /// `table_rows` is what the provider knows of the scan's table. With `samples`, the conditions are tried on some rows.
+    pub fn of_scan(scan: &Plan, table_rows: Option<usize>, samples: bool) -> Result<Self> {
+        let (statistics, stored) = (scan.partition_statistics(None)?, ScanStatistics::of(scan));
+        let guessed = statistics.num_rows.get_value().copied().or(table_rows).map_or(UNKNOWN_ROWS, |rows| rows as f64);
+        let rows = stored.as_ref().filter(|_| samples).and_then(|stored| stored.matching_rows()).unwrap_or(guessed);
+        let table_rows = stored.as_ref().map_or(table_rows.map_or(rows, |rows| rows as f64), |it| it.table_rows());
+        let count_distinct: Arc<CountDistinct> = Arc::new(move |column| stored.as_ref()?.distinct_values(column));
+        let origin = |(position, field): (usize, &FieldRef)| {
+            let distinct = statistics.column_statistics.get(position).and_then(distinct_values);
+            let origin =
+                Origin { field: Arc::clone(field), table_rows, distinct, count_distinct: Arc::clone(&count_distinct) };
+            (field.name().clone(), Arc::new(origin))
         };
-        let names = schema.fields().iter().map(|field| field.name().clone());
-        Self {
-            rows,
-            joined_rows: 0.0,
-            domains: names.zip((0..).map(|position| domain(statistics.column_statistics.get(position)))).collect(),
-        }
+        Ok(Self { rows, joined_rows: 0.0, origins: scan.schema().fields().iter().enumerate().map(origin).collect() })
     }
 
     pub fn projected(mut self, results: &[(PhysicalExprRef, String)]) -> Self {
         for (expr, name) in results {
-            if let Some(domain) = expr.downcast_ref::<Column>().and_then(|column| self.domains.get(column.name())) {
-                self.domains.insert(name.clone(), *domain);
+            if let Some(origin) = expr.downcast_ref::<Column>().and_then(|column| self.origins.get(column.name())) {
+                self.origins.insert(name.clone(), Arc::clone(origin));
             }
         }
         self
     }
 
-    /// A function of columns has at most as many values as they have combinations.
+    /// A function of columns has at most as many values as they have combinations. Most functions of a time round it.
     fn domain(&self, expr: &Expr) -> Domain {
         let mut found = Domain { values: 1.0, table_rows: 1.0 };
-        plan::visit(expr, &mut |part| {
-            if let Expr::Column(column) = part {
-                let domain = self
-                    .domains
-                    .get(&column.name)
-                    .copied()
-                    .unwrap_or(Domain { values: self.rows, table_rows: self.rows });
-                found = Domain {
-                    values: found.values * domain.values,
-                    table_rows: found.table_rows.max(domain.table_rows),
-                };
+        for column in expr.column_refs() {
+            let origin = self.origins.get(&column.name);
+            let Domain { mut values, table_rows } =
+                origin.map_or(Domain { values: self.rows, table_rows: self.rows }, |origin| origin.domain());
+            if expr.try_as_col().is_none() && origin.is_some_and(|origin| origin.field.data_type().is_temporal()) {
+                values = values.sqrt();
             }
-        });
+            found = Domain { values: found.values * values, table_rows: found.table_rows.max(table_rows) };
+        }
         found
     }
 
-    pub fn grouped(mut self, keys: &[Expr]) -> Self {
-        self.rows = keys.iter().map(|key| self.domain(key).values).product::<f64>().min(self.rows).max(1.0);
-        self
+    /// How many groups the rows make.
+    pub fn groups<'e>(&self, keys: impl IntoIterator<Item = &'e Expr>) -> f64 {
+        keys.into_iter().map(|key| self.domain(key).values).product::<f64>().min(self.rows).max(1.0)
     }
 
     /// The pairs of rows with equal `keys`, supposing that one side's key is unique in its table and the other refers to it.
@@ -96,8 +114,8 @@ impl Estimate {
     }
 
     pub fn joined(mut self, other: Self, rows: f64) -> Self {
-        self.domains.extend(other.domains);
-        Self { rows, joined_rows: self.joined_rows + other.joined_rows + rows, domains: self.domains }
+        self.origins.extend(other.origins);
+        Self { rows, joined_rows: self.joined_rows + other.joined_rows + rows, origins: self.origins }
     }
 }
 

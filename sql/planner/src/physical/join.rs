@@ -2,38 +2,29 @@
 
 use std::sync::Arc;
 
-use arrow::compute::SortOptions;
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::{JoinType, NullEquality};
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::{Expr, Join};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{Partitioning, PhysicalExprRef, PhysicalSortExpr};
+use datafusion::physical_expr::{Partitioning, PhysicalExprRef};
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::joins::utils::{JoinFilter, build_join_schema};
-use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
-};
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use drumlin_binder::plan;
 use drumlin_types::Result;
 
 use super::estimate::selectivity;
-use super::{Flow, Needed, PARALLEL_ROWS_MIN};
-use crate::logical::{all_columns, conjuncts, equality};
+use super::reach::Reach;
+use super::{Flow, Needed};
+use crate::exec::KeyedJoin;
+use crate::logical::{all_columns, conjuncts, equality, sameness};
 use crate::planning::{Plan, Planning};
-
-/// From this many rows on, the hash table is built in parts, on all threads.
-const PARTITIONED_BUILD_ROWS_MIN: f64 = 1_000_000.0;
-/// A hash table cannot spill, so a join is sorted and merged if its table would take more than this share of the memory.
-const HASH_TABLE_MEMORY_SHARE: f64 = 0.25;
-const HASH_ENTRY_BYTES: usize = 32;
-/// A guess at the size of a value of variable length.
-const VARIABLE_VALUE_BYTES: usize = 48;
 
 /// A join's conditions: pairs of keys, left and right, and the rest.
 pub(super) struct Matching<'e> {
     pub keys: Vec<(&'e Expr, &'e Expr)>,
     others: Vec<&'e Expr>,
+    nulls: NullEquality,
 }
 
 impl<'e> Matching<'e> {
@@ -44,15 +35,20 @@ impl<'e> Matching<'e> {
                 && !key.is_volatile()
                 && all_columns(key, &|name| schema.fields().find(name).is_some())
         };
-        let mut matching = Self { keys: Vec::new(), others: Vec::new() };
-        for condition in conditions {
-            match equality(condition) {
-                Some((a, b)) if is_of(a, left) && is_of(b, right) => matching.keys.push((a, b)),
-                Some((a, b)) if is_of(b, left) && is_of(a, right) => matching.keys.push((b, a)),
-                _ => matching.others.push(condition),
+        let by = |nulls, sides_of: fn(&Expr) -> Option<(&Expr, &Expr)>| {
+            let mut matching = Self { keys: Vec::new(), others: Vec::new(), nulls };
+            for condition in conditions {
+                match sides_of(condition) {
+                    Some((a, b)) if is_of(a, left) && is_of(b, right) => matching.keys.push((a, b)),
+                    Some((a, b)) if is_of(b, left) && is_of(a, right) => matching.keys.push((b, a)),
+                    _ => matching.others.push(condition),
+                }
             }
-        }
-        matching
+            matching
+        };
+        // A join treats NULL alike in all its keys.
+        let strict = by(NullEquality::NullEqualsNothing, equality);
+        if strict.keys.is_empty() { by(NullEquality::NullEqualsNull, sameness) } else { strict }
     }
 
     /// How many pairs of rows are expected to match.
@@ -89,91 +85,56 @@ impl Planning {
         let mut matching = Matching::new(conditions, &left, &right);
         let rows = result_rows(join_type, left.estimate.rows, right.estimate.rows, matching.pairs(&left, &right));
         let estimate = left.estimate.clone().joined(right.estimate.clone(), rows);
+        let mut reach = Reach::default();
+        [&left, &right].into_iter().for_each(|side| reach.add(side.reach.clone(), &side.schema()));
+        if matches!(join_type, JoinType::Inner | JoinType::LeftSemi) {
+            matching.keys.iter().for_each(|(left, right)| reach.equate(left, right));
+        }
         // DataFusion holds its left input in memory.
-        let (build, probe) = if left.estimate.rows <= right.estimate.rows {
+        let (build, mut probe) = if left.estimate.rows <= right.estimate.rows {
             (left, right)
         } else {
             join_type = join_type.swap();
             matching.keys.iter_mut().for_each(|(left, right)| std::mem::swap(left, right));
             (right, left)
         };
+        if probe.partitions() == 1 && self.session.threads() > 1 && probe.is_large() && !probe.is_ordered {
+            probe = probe.repartitioned(Partitioning::RoundRobinBatch(self.session.threads()))?;
+        }
         let (joined, _) = build_join_schema(&build.schema(), &probe.schema(), &join_type);
         let columns = joined.fields().len() - usize::from(mark.is_some());
         let kept: Vec<_> =
             needed.positions(&joined.fields()[..columns]).into_iter().chain(mark.map(|_| columns)).collect();
-
-        let (plan, is_projected) = self.join_operator(build, probe, join_type, &matching, &kept)?;
-        let result = |(index, position): (usize, &usize)| {
-            let name = joined.field(*position).name();
-            let column: PhysicalExprRef = Arc::new(Column::new(name, if is_projected { index } else { *position }));
-            (column, mark.filter(|_| *position == columns).map_or(name, |mark| mark.name()).clone())
+        let result = |position: &usize| {
+            let field = mark.filter(|_| *position == columns).unwrap_or(&joined.fields()[*position]);
+            plan::field(field.name(), field.data_type().clone())
         };
-        Flow { plan, estimate, is_ordered: false }.project(kept.iter().enumerate().map(result).collect())
-    }
-
-    /// Also tells whether the operator gives only the columns at `kept`.
-    fn join_operator(
-        &self,
-        build: Flow,
-        probe: Flow,
-        join_type: JoinType,
-        matching: &Matching,
-        kept: &[usize],
-    ) -> Result<(Plan, bool)> {
+        let schema = Arc::new(Schema::new(kept.iter().map(result).collect::<Vec<_>>()));
         let filter = self.join_filter(&matching.others, &build, &probe)?;
-        let threads = self.session.threads();
-        let spread = |probe: Flow, work: f64| match probe.partitions() {
-            1 if threads > 1 && work >= PARALLEL_ROWS_MIN && !probe.is_ordered => {
-                probe.repartitioned(Partitioning::RoundRobinBatch(threads))
-            }
-            _ => Ok(probe),
-        };
+
         if matching.keys.is_empty() {
-            let rows = probe.estimate.rows;
-            let (build, probe) = (build.gathered().plan, spread(probe, rows)?.plan);
-            let plan: Plan = match (join_type, filter) {
-                (JoinType::Inner, None) => Arc::new(CrossJoinExec::new(build, probe)),
-                (_, filter) => Arc::new(NestedLoopJoinExec::try_new(build, probe, filter, &join_type, None)?),
+            let result = |(position, field): (&usize, &FieldRef)| {
+                (
+                    Arc::new(Column::new(joined.field(*position).name(), *position)) as PhysicalExprRef,
+                    field.name().clone(),
+                )
             };
-            // It can give many batches without reading one, and must still notice a cancellation.
-            return Ok((Arc::new(CooperativeExec::new(plan)), false));
+            let plan = all_pairs(build.gathered().plan, probe.plan, join_type, filter)?;
+            return Flow { plan, estimate, reach, is_ordered: false }
+                .project(kept.iter().zip(schema.fields()).map(result).collect());
         }
-        let build_keys = self.session.compile_all(matching.keys.iter().map(|(key, _)| *key), &build.schema())?;
-        let probe_keys = self.session.compile_all(matching.keys.iter().map(|(_, key)| *key), &probe.schema())?;
-        let on: Vec<_> = build_keys.iter().cloned().zip(probe_keys.iter().cloned()).collect();
-        let hashed =
-            |side: Flow, keys: &[PhysicalExprRef]| side.repartitioned(Partitioning::Hash(keys.to_vec(), threads));
-        if self.is_too_large_to_hash(&build) {
-            let sorted = |side, keys: &[PhysicalExprRef]| {
-                hashed(side, keys)?
-                    .sorted_apart(keys.iter().cloned().map(PhysicalSortExpr::new_default).collect(), None)
-            };
-            let (build, probe) = (sorted(build, &build_keys)?.plan, sorted(probe, &probe_keys)?.plan);
-            let options = vec![SortOptions::default(); on.len()];
-            return Ok((
-                Arc::new(SortMergeJoinExec::try_new(
-                    build,
-                    probe,
-                    on,
-                    filter,
-                    join_type,
-                    options,
-                    NullEquality::NullEqualsNothing,
-                )?),
-                false,
+        let drops_unmatched = join_type.on_lr_is_preserved().1 && matching.nulls == NullEquality::NullEqualsNothing;
+        let (mut on, mut scans) = (Vec::new(), Vec::new());
+        for (build_key, probe_key) in &matching.keys {
+            on.push((
+                self.session.compile(build_key, &build.schema())?,
+                self.session.compile(probe_key, &probe.schema())?,
             ));
+            scans.push(if drops_unmatched { probe.reach.scans(probe_key, &self.session)? } else { Vec::new() });
         }
-        let (build, probe, mode) = if threads > 1 && build.estimate.rows >= PARTITIONED_BUILD_ROWS_MIN {
-            (hashed(build, &build_keys)?, hashed(probe, &probe_keys)?, PartitionMode::Partitioned)
-        } else {
-            let rows = probe.estimate.rows;
-            (build.gathered(), spread(probe, rows)?, PartitionMode::CollectLeft)
-        };
-        let join = HashJoinExecBuilder::new(build.plan, probe.plan, on, join_type);
-        Ok((
-            join.with_filter(filter).with_partition_mode(mode).with_projection(Some(kept.to_vec())).build_exec()?,
-            true,
-        ))
+        let may_hash = self.session.options.enable_hashjoin;
+        let join = KeyedJoin { join_type, on, nulls: matching.nulls, filter, scans, kept, schema, may_hash };
+        Ok(Flow { plan: join.plan(build.plan, probe.plan), estimate, reach, is_ordered: false })
     }
 
     fn join_filter(&self, conditions: &[&Expr], build: &Flow, probe: &Flow) -> Result<Option<JoinFilter>> {
@@ -185,17 +146,15 @@ impl Planning {
         let schema = Arc::new(Schema::new(fields.concat()));
         Ok(Some(JoinFilter::new(self.session.compile(&condition, &schema)?, sources, schema)))
     }
+}
 
-    fn is_too_large_to_hash(&self, build: &Flow) -> bool {
-        let MemoryLimit::Finite(limit) = self.session.task.memory_pool().memory_limit() else { return false };
-        let schema = build.schema();
-        let row_bytes: usize = schema
-            .fields()
-            .iter()
-            .map(|field| field.data_type().primitive_width().unwrap_or(VARIABLE_VALUE_BYTES))
-            .sum();
-        build.estimate.rows * (row_bytes + HASH_ENTRY_BYTES) as f64 > limit as f64 * HASH_TABLE_MEMORY_SHARE
-    }
+fn all_pairs(build: Plan, probe: Plan, join_type: JoinType, filter: Option<JoinFilter>) -> Result<Plan> {
+    let plan: Plan = match (join_type, filter) {
+        (JoinType::Inner, None) => Arc::new(CrossJoinExec::new(build, probe)),
+        (_, filter) => Arc::new(NestedLoopJoinExec::try_new(build, probe, filter, &join_type, None)?),
+    };
+    // It can give many batches without reading one, and must still notice a cancellation.
+    Ok(Arc::new(CooperativeExec::new(plan)))
 }
 
 fn result_rows(join_type: JoinType, left: f64, right: f64, pairs: f64) -> f64 {

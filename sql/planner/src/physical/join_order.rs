@@ -54,7 +54,8 @@ impl Planning {
             flows.push(self.lower(input, &of_inputs, None).await?);
         }
         while flows.len() > 1 {
-            let (first, second) = best_pair(&flows, &conditions);
+            let (first, second) =
+                if self.session.options.use_optimizer { best_pair(&flows, &conditions) } else { (0, 1) };
             let (right, left) = (flows.remove(second), flows.remove(first));
             let usable: Vec<_> =
                 conditions.extract_if(.., |condition| is_over_pair(condition, &left, &right)).collect();

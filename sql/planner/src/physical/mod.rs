@@ -4,11 +4,13 @@
 //! how many partitions it has; rows change partitions only where an operator needs that and there are enough of them.
 
 mod aggregate;
+mod early_aggregate;
 mod estimate;
 mod join;
 mod join_order;
 mod operation;
 mod order;
+mod reach;
 mod source;
 
 use std::collections::HashSet;
@@ -31,6 +33,7 @@ use drumlin_types::{Result, bail};
 use futures::future::BoxFuture;
 
 use self::estimate::Estimate;
+use self::reach::Reach;
 use crate::exec;
 use crate::planning::{Plan, Planning, with_stack};
 
@@ -72,13 +75,14 @@ impl<'p> Needed<'p> {
 pub(crate) struct Flow {
     pub plan: Plan,
     estimate: Estimate,
+    reach: Reach,
     /// The rows come in an order that the query asked for, in one partition.
     is_ordered: bool,
 }
 
 impl Flow {
     fn new(plan: Plan, rows: f64) -> Self {
-        Self { plan, estimate: Estimate::of_rows(rows), is_ordered: false }
+        Self { plan, estimate: Estimate::of_rows(rows), reach: Reach::default(), is_ordered: false }
     }
 
     /// A guess at the rows that the plan's joins make.
@@ -127,8 +131,8 @@ impl Flow {
         if results.len() == self.schema().fields().len() && results.iter().enumerate().all(is_unchanged) {
             return Ok(self);
         }
-        let estimate = self.estimate.projected(&results);
-        Ok(Self { plan: Arc::new(ProjectionExec::try_new(results, self.plan)?), estimate, ..self })
+        let (estimate, reach) = (self.estimate.projected(&results), self.reach.projected(&results));
+        Ok(Self { plan: Arc::new(ProjectionExec::try_new(results, self.plan)?), estimate, reach, ..self })
     }
 
     /// The columns called `from`, in that order, under the names `to`.
@@ -170,7 +174,7 @@ impl Planning {
             LogicalPlan::Aggregate(aggregate) => Box::pin(self.aggregate(aggregate, needed)),
             LogicalPlan::Sort(sort) => Box::pin(self.sort(sort, needed, fetch)),
             LogicalPlan::Limit(limit) => Box::pin(self.limit(limit, needed, fetch)),
-            LogicalPlan::Window(window) => Box::pin(self.window(window, needed)),
+            LogicalPlan::Window(window) => Box::pin(self.window(window, needed, None)),
             LogicalPlan::Join(join) => Box::pin(self.join(join, needed)),
             LogicalPlan::Union(union) => Box::pin(self.union(union, needed, fetch)),
             LogicalPlan::RecursiveQuery(query) => Box::pin(self.recursive_query(query, needed)),
@@ -208,7 +212,11 @@ impl Planning {
     }
 
     async fn filter(&self, filter: &Filter, needed: &Needed<'_>) -> Result<Flow> {
-        let mut input = self.lower(&filter.input, &needed.clone().and([&filter.predicate]), None).await?;
+        let of_input = needed.clone().and([&filter.predicate]);
+        let mut input = match &*filter.input {
+            LogicalPlan::Window(window) => Box::pin(self.window(window, &of_input, Some(&filter.predicate))).await?,
+            input => self.lower(input, &of_input, None).await?,
+        };
         input.estimate.rows *= estimate::selectivity(&filter.predicate);
         let schema = input.schema();
         let predicate = self.session.compile(&filter.predicate, &schema)?;
@@ -227,6 +235,8 @@ impl Planning {
         }
         let mut estimate = Estimate::of_rows(inputs.iter().map(|input| input.estimate.rows).sum());
         estimate.joined_rows = inputs.iter().map(Flow::joined_rows).sum();
+        let mut reach = Reach::default();
+        inputs.iter().for_each(|input| reach.add(input.reach.clone(), &schema));
         // Queries count on small or sorted branches coming in the order in which they are written.
         let is_ordered = inputs.iter().any(|input| input.is_ordered);
         let plan = if !is_ordered && inputs.iter().any(|input| input.partitions() > 1 && input.is_large()) {
@@ -234,7 +244,7 @@ impl Planning {
         } else {
             exec::concatenate(inputs.into_iter().map(|input| input.gathered().plan).collect(), schema)
         };
-        Ok(Flow { plan, estimate, is_ordered })
+        Ok(Flow { plan, estimate, reach, is_ordered })
     }
 }
 

@@ -31,6 +31,9 @@ impl Planning {
                 self.series(exprs, *in_order || fetch.is_some(), needed.schema(added))
             }
             (OperationKind::Shared(shared), _) => Ok(held(self.shared_rows(shared).await?, added, needed)),
+            (OperationKind::WorkTable(name), _) if let Some(flow) = self.lowered.get(name) => {
+                flow.clone().trimmed(needed)
+            }
             (OperationKind::WorkTable(name), _) => match self.work_tables.get(name) {
                 Some(rows) => Ok(held(Arc::clone(rows), added, needed)),
                 None => bail!(INTERNAL_ERROR, "the recursive query {name} is not running"),

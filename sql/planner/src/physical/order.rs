@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::FieldRef;
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, Limit, Sort, SortExpr, Window};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{BinaryExpr, Expr, Limit, Operator, Sort, SortExpr, Window};
 use datafusion::physical_expr::{LexOrdering, Partitioning, PhysicalSortExpr};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -14,12 +14,17 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_planner::create_window_expr_with_name;
 use drumlin_types::{Result, bail};
 
+use super::reach::Reach;
 use super::{Flow, Needed, no_rows};
-use crate::exec;
+use crate::exec::{self, Ranks};
+use crate::logical::conjuncts;
 use crate::planning::Planning;
 
 /// The most rows that a sort keeps in a heap, which cannot spill.
 const TOP_K_ROWS_MAX: usize = 100_000;
+
+/// The most rows of each partition that are picked out before a window sorts them.
+const LEADING_ROWS_MAX: i64 = 100;
 
 impl Flow {
     /// Sorts each partition by itself.
@@ -77,11 +82,13 @@ impl Planning {
         }
         let mut input =
             self.lower(&limit.input, needed, fetch.map(|fetch| fetch.saturating_add(skip))).await?.gathered();
+        input.reach = Reach::default();
         input.estimate.rows = input.estimate.rows.min(fetch.map_or(f64::MAX, |fetch| fetch as f64));
         input.then(|input| Ok(Arc::new(GlobalLimitExec::new(input, skip, fetch))))
     }
 
-    pub(super) async fn window(&self, window: &Window, needed: &Needed<'_>) -> Result<Flow> {
+    /// Only the rows that pass `wanted` need their results.
+    pub(super) async fn window(&self, window: &Window, needed: &Needed<'_>, wanted: Option<&Expr>) -> Result<Flow> {
         let fields = window.schema.fields();
         let all = window.window_expr.iter().zip(&fields[fields.len() - window.window_expr.len()..]);
         let calls: Vec<_> = all.filter(|(_, field)| needed.has(field.name())).collect();
@@ -89,9 +96,18 @@ impl Planning {
             self.lower(&window.input, &needed.clone().and(calls.iter().map(|(call, _)| *call)), None).await?;
         let Some((Expr::WindowFunction(first), _)) = calls.first() else { return Ok(input) };
 
+        input.reach = Reach::default();
         let partition_by: Vec<_> = first.params.partition_by.iter().map(|key| key.clone().sort(true, false)).collect();
         let keys = self.sort_keys(&[&partition_by[..], &first.params.order_by].concat(), &input)?;
         let partition_by = self.session.compile_all(&first.params.partition_by, &input.schema())?;
+        let order_by = self.sort_keys(&first.params.order_by, &input)?;
+        if let (Some(ranks), true) =
+            (wanted_ranks(&calls, wanted), input.is_large() && self.session.options.use_optimizer)
+            && !partition_by.is_empty()
+            && !order_by.is_empty()
+        {
+            input = input.then(|input| Ok(exec::leaders(input, partition_by.clone(), order_by, ranks)))?;
+        }
         input = if !partition_by.is_empty() && input.is_large() && self.session.threads() > 1 {
             input
                 .repartitioned(Partitioning::Hash(partition_by.clone(), self.session.threads()))?
@@ -107,4 +123,26 @@ impl Planning {
         let calls = calls.iter().map(compile).collect::<Result<_, _>>()?;
         input.then(|input| exec::window(input, partition_by, calls))?.trimmed(needed)
     }
+}
+
+/// The first rows of each partition, if `calls` only rank rows and `condition` passes none after those.
+fn wanted_ranks(calls: &[(&Expr, &FieldRef)], condition: Option<&Expr>) -> Option<Ranks> {
+    let is = |call: &Expr, name: &str| matches!(call, Expr::WindowFunction(function) if function.fun.name() == name);
+    if !calls.iter().all(|(call, _)| is(call, "row_number") || is(call, "rank")) {
+        return None;
+    }
+    conjuncts(condition).into_iter().find_map(|condition| {
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::Lt | Operator::LtEq, right }) = condition
+        else {
+            return None;
+        };
+        let Expr::Cast(rank) = &**left else { return None };
+        let (column, ScalarValue::Int64(Some(count @ 1..=LEADING_ROWS_MAX))) =
+            (rank.expr.try_as_col()?, right.as_literal()?)
+        else {
+            return None;
+        };
+        let (call, _) = calls.iter().find(|(_, field)| *field.name() == column.name)?;
+        Some(Ranks { count: *count as usize, with_ties: is(call, "rank") })
+    })
 }

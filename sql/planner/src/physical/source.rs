@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
-use datafusion::catalog::ScanArgs;
+use datafusion::catalog::{ScanArgs, Session};
 use datafusion::common::ScalarValue;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{TableScan, Values};
 use drumlin_types::Result;
 
 use super::estimate::Estimate;
+use super::reach::Reach;
 use super::{Flow, Needed, no_rows};
-use crate::exec::{HeldRows, batch_of};
+use crate::exec::{HeldRows, ScanFilter, batch_of};
 use crate::planning::{Mode, Planning};
 
 impl Planning {
@@ -22,8 +23,12 @@ impl Planning {
             ScanArgs::default().with_projection(Some(&projection)).with_filters(Some(&scan.filters)).with_limit(fetch);
         let plan = table.scan_with_args(&*self.session, arguments).await?.into_inner();
         let table_rows = table.statistics().and_then(|statistics| statistics.num_rows.get_value().copied());
-        let estimate = Estimate::of_scan(&plan.schema(), &*plan.partition_statistics(None)?, table_rows);
-        Ok(Flow { plan, estimate, is_ordered: false })
+        let estimate = Estimate::of_scan(&plan, table_rows, self.weighs_joins)?;
+        let is_filtered = self.weighs_joins && self.session.options.use_optimizer && fetch.is_none();
+        let filtered = is_filtered.then(|| ScanFilter::attach(&plan, self.session.config_options())).transpose()?;
+        let (plan, reach) =
+            filtered.flatten().map_or((plan, Reach::default()), |(plan, it)| (plan, Reach::of_scan(&it)));
+        Ok(Flow { plan, estimate, reach, is_ordered: false })
     }
 
     pub(super) fn values(&self, values: &Values, needed: &Needed) -> Result<Flow> {

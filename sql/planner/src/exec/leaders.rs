@@ -1,0 +1,94 @@
+//! Drops rows that cannot rank among the first few of their group, so that a window has little left to sort.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::Schema;
+use arrow::row::{RowConverter, SortField};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
+use datafusion::physical_plan::aggregates::order::GroupOrdering;
+use drumlin_types::Result;
+use futures::StreamExt;
+
+use super::{OperatorExec, evaluate_all, read};
+use crate::planning::Plan;
+
+/// Beyond this many leaders in all, few rows would be dropped, and the rest pass untested.
+const LEADERS_MAX: usize = 1 << 20;
+/// What a leader takes beyond its key.
+const LEADER_BYTES: usize = 48;
+
+/// The rows that a query wants of each group.
+#[derive(Clone, Copy)]
+pub(crate) struct Ranks {
+    pub count: usize,
+    /// Whether rows that tie with the last of them are wanted too.
+    pub with_ties: bool,
+}
+
+pub(crate) fn leaders(input: Plan, groups: Vec<PhysicalExprRef>, order: Vec<PhysicalSortExpr>, ranks: Ranks) -> Plan {
+    let (schema, partitions) = (input.schema(), input.output_partitioning().partition_count());
+    OperatorExec::new("LeadersExec", schema, partitions, vec![input], move |inputs, partition, context| {
+        let schema = inputs[0].schema();
+        let group_fields = groups.iter().map(|key| key.return_field(&schema)).collect::<Result<Vec<_>, _>>()?;
+        let sort_field =
+            |key: &PhysicalSortExpr| Ok(SortField::new_with_options(key.expr.data_type(&schema)?, key.options));
+        let mut leaders = Some(Leaders {
+            ranks,
+            groups: new_group_values(Arc::new(Schema::new(group_fields)), &GroupOrdering::None)?,
+            converter: RowConverter::new(order.iter().map(sort_field).collect::<Result<_>>()?)?,
+            best: Vec::new(),
+            memory: MemoryConsumer::new("window leaders").register(context.memory_pool()),
+        });
+        let (groups, order): (_, Vec<_>) = (groups.clone(), order.iter().map(|key| Arc::clone(&key.expr)).collect());
+        let narrow = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let Some(known) = leaders.as_mut().filter(|_| batch.num_rows() > 0) else { return Ok(batch) };
+            let (is_kept, has_room) = known.admit(&evaluate_all(&groups, &batch)?, &evaluate_all(&order, &batch)?)?;
+            leaders.take_if(|_| !has_room);
+            Ok(filter_record_batch(&batch, &is_kept)?)
+        };
+        Ok(read(&inputs[0], partition, context)?.map(narrow).boxed())
+    })
+    .described(move || format!("rows={}", ranks.count))
+}
+
+struct Leaders {
+    ranks: Ranks,
+    groups: Box<dyn GroupValues>,
+    converter: RowConverter,
+    /// For each group, the sort keys of its best rows so far, in order.
+    best: Vec<Vec<Vec<u8>>>,
+    memory: MemoryReservation,
+}
+
+impl Leaders {
+    /// Which rows lead their groups, now that they have been seen. Also tells whether there is room to go on.
+    fn admit(&mut self, groups: &[ArrayRef], order: &[ArrayRef]) -> Result<(BooleanArray, bool)> {
+        let (keys, mut ids) = (self.converter.convert_columns(order)?, Vec::new());
+        self.groups.intern(groups, &mut ids)?;
+        self.best.resize_with(self.groups.len(), Vec::new);
+        let mut is_kept = Vec::with_capacity(ids.len());
+        for (key, id) in keys.iter().map(|key| key.data()).zip(&ids) {
+            let best = &mut self.best[*id];
+            let place = best.partition_point(|known| **known <= *key);
+            is_kept.push(place < self.ranks.count || self.ranks.with_ties);
+            if place < self.ranks.count {
+                let mut entry =
+                    if best.len() == self.ranks.count { best.pop().unwrap_or_default() } else { Vec::new() };
+                key.clone_into(&mut entry);
+                best.insert(place, entry);
+            }
+        }
+        for ((is_kept, key), id) in is_kept.iter_mut().zip(&keys).zip(&ids) {
+            *is_kept = *is_kept && self.best[*id].last().is_some_and(|last| *key.data() <= **last);
+        }
+        let (leaders, key_bytes) = (self.best.len() * self.ranks.count, keys.size() / ids.len().max(1));
+        let bytes = self.groups.size() + leaders * (key_bytes + LEADER_BYTES);
+        Ok((is_kept.into(), leaders <= LEADERS_MAX && self.memory.try_resize(bytes).is_ok()))
+    }
+}
