@@ -12,7 +12,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
-use crate::aggregate::{Aggregation, Call};
+use crate::aggregate::{Aggregation, Call, MergeGroupsExec};
 use crate::columns::inline;
 use crate::error::Result;
 use crate::exec::{Output, ScanExec};
@@ -27,6 +27,9 @@ pub fn fold_into_scans(plan: Plan) -> PlanResult<Plan> {
 
 fn fold(node: &Plan) -> Result<Option<Plan>> {
     let [child] = node.children()[..] else { return Ok(None) };
+    if let Some(merge) = MergeGroupsExec::replacing(node) {
+        return Ok(Some(merge));
+    }
     let Some(exec) = child.downcast_ref::<ScanExec>().filter(|exec| exec.scan.context.use_pushdown) else {
         return Ok(None);
     };
@@ -64,7 +67,7 @@ fn fold(node: &Plan) -> Result<Option<Plan>> {
     Ok(None)
 }
 
-/// The scan takes the partial stage. The final stage stays DataFusion's, which can spill.
+/// The scan takes the partial stage.
 fn fold_aggregate(aggregate: &AggregateExec, exec: &ScanExec, exprs: &[PhysicalExprRef]) -> Result<Option<Plan>> {
     let (group_by, functions) = (aggregate.group_expr(), aggregate.aggr_expr());
     if group_by.has_grouping_set() || functions.iter().any(|function| !function.order_bys().is_empty()) {
@@ -86,7 +89,8 @@ fn fold_aggregate(aggregate: &AggregateExec, exec: &ScanExec, exprs: &[PhysicalE
         AggregateMode::Single => {
             let partial = stage(AggregateMode::Partial, group_by.clone(), aggregate.input().clone())?;
             let partial = Arc::new(exec.with_output(output, partial.properties()));
-            Some(Arc::new(stage(AggregateMode::Final, group_by.as_final(), partial)?))
+            let last: Plan = Arc::new(stage(AggregateMode::Final, group_by.as_final(), partial)?);
+            Some(MergeGroupsExec::replacing(&last).unwrap_or(last))
         }
         _ => None,
     })

@@ -3,17 +3,21 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::FieldRef;
 use drumlin_part::expand_runs;
+use foldhash::HashMap;
 
 use super::ids::Ids;
-use super::integer_keys::Numbering;
-use super::keys::{Key, UNSEEN, look_up};
+use super::keys::{Key, KeyValues, UNSEEN, look_up};
 use crate::error::Result;
-use crate::granule::Granule;
-use crate::operand::Operand;
 use crate::vector::{common_runs, pick};
 
 /// The most cells of the grid in which pairs are found without hashing.
 const GRID_CELLS_MAX: usize = 1 << 18;
+
+/// A lone key numbers all entries of a dictionary, if there are at most so many for each row of its first granule.
+const ENTRIES_PER_ROW_MAX: usize = 16;
+
+/// One of several keys numbers all entries of a dictionary up to this size. More would thin out the grid.
+const PAIRED_ENTRIES_MAX: usize = 256;
 
 pub(super) struct Groups {
     keys: Vec<Key>,
@@ -47,44 +51,53 @@ pub(super) fn widen(ids: &[u32]) -> Vec<usize> {
 }
 
 impl Groups {
-    pub fn new(fields: &[FieldRef]) -> Result<Self> {
-        let keys = fields.iter().map(Key::new).collect::<Result<_>>()?;
-        Ok(Self { keys, pairs: fields.iter().skip(1).map(|_| Pairs::default()).collect() })
+    /// `first` are the keys of the first granule, which has `rows` selected.
+    pub fn new(fields: &[FieldRef], first: &[KeyValues], rows: usize) -> Result<Self> {
+        let codes_max = if first.len() == 1 { ENTRIES_PER_ROW_MAX * rows } else { PAIRED_ENTRIES_MAX };
+        let keys = fields.iter().zip(first).map(|(field, first)| Key::new(field, first, codes_max));
+        Ok(Self { keys: keys.collect::<Result<_>>()?, pairs: first.iter().skip(1).map(|_| Pairs::default()).collect() })
+    }
+
+    pub fn accepts(&self, values: &[KeyValues]) -> bool {
+        self.keys.iter().zip(values).all(|(key, values)| key.accepts(values))
+    }
+
+    /// Whether a group may have no row.
+    pub fn has_gaps(&self) -> bool {
+        matches!(self.keys[..], [Key::Codes(_)])
     }
 
     /// Without keys there is one group, even of no rows.
     pub fn len(&self) -> usize {
         match self.pairs.last() {
-            Some(pairs) => pairs.numbering.values.len(),
-            None => self.keys.first().map_or(1, |key| key.values.len()),
+            Some(pairs) => pairs.known.len(),
+            None => self.keys.first().map_or(1, Key::len),
         }
     }
 
     pub fn bytes(&self) -> usize {
-        let pairs = self.pairs.iter().map(|pairs| pairs.numbering.bytes() + size_of_val(&pairs.grid[..]));
-        self.keys.iter().map(|key| key.values.bytes()).chain(pairs).sum()
+        self.keys.iter().map(Key::bytes).chain(self.pairs.iter().map(Pairs::bytes)).sum()
     }
 
-    pub fn assign(&mut self, operands: &mut [Operand], granule: &mut Granule) -> Result<Assigned> {
-        let (mut ids, mut groups) = (Ids::same(0, granule.rows()), 1);
-        for (position, (key, operand)) in self.keys.iter_mut().zip(operands).enumerate() {
-            let next = key.ids(operand, granule)?;
+    pub fn assign(&mut self, values: Vec<KeyValues>, rows: usize) -> Result<Assigned> {
+        let (mut ids, mut groups) = (Ids::same(0, rows), 1);
+        for (position, (key, values)) in self.keys.iter_mut().zip(values).enumerate() {
+            let next = key.ids(values)?;
             (ids, groups) = match position.checked_sub(1).map(|before| &mut self.pairs[before]) {
-                None => (next, key.values.len()),
-                Some(pairs) => (pairs.combine(ids, groups, next, key.values.len()), pairs.numbering.values.len()),
+                None => (next, key.len()),
+                Some(pairs) => (pairs.combine(ids, groups, next, key.len()), pairs.known.len()),
             };
         }
         Ok(Assigned { ids, groups, wide: Vec::new() })
     }
 
     /// The key columns, with a row for each group.
-    pub fn take_keys(&mut self) -> Result<Vec<ArrayRef>> {
-        let mut columns = self.keys.iter_mut().map(|key| key.values.take()).collect::<Result<Vec<_>>>()?;
+    pub fn into_keys(self) -> Result<Vec<ArrayRef>> {
+        let mut columns = self.keys.into_iter().map(Key::into_values).collect::<Result<Vec<_>>>()?;
         let Some(last) = self.pairs.last() else { return Ok(columns) };
-        let mut ids: Vec<u32> = (0..last.numbering.values.len() as u32).collect();
+        let mut ids: Vec<u32> = (0..last.known.len() as u32).collect();
         for (pairs, column) in self.pairs.iter().zip(&mut columns[1..]).rev() {
-            let split = |&id: &u32| unpack(pairs.numbering.values[id as usize]);
-            let (before, own): (Vec<u32>, Vec<u32>) = ids.iter().map(split).unzip();
+            let (before, own): (Vec<u32>, Vec<u32>) = ids.iter().map(|&id| pairs.known[id as usize]).unzip();
             *column = pick(column, own)?;
             ids = before;
         }
@@ -95,8 +108,13 @@ impl Groups {
 
 #[derive(Default)]
 struct Pairs {
-    numbering: Numbering<i64>,
-    /// Repeats what `numbering` has, at `left << row_bits | right`.
+    /// By number.
+    known: Vec<(u32, u32)>,
+    /// For each left and each right side, the number of its first pair. One key often decides the other, and then no
+    /// pair is ever hashed.
+    firsts: [Vec<u32>; 2],
+    others: HashMap<(u32, u32), u32>,
+    /// Repeats the numbers, at `left << row_bits | right`.
     grid: Vec<u32>,
     row_bits: u32,
 }
@@ -114,10 +132,12 @@ impl Pairs {
     }
 
     fn numbers(&mut self, mut left: Vec<u32>, left_count: usize, right: &[u32], right_count: usize) -> Vec<u32> {
+        self.firsts[0].resize(left_count, UNSEEN);
+        self.firsts[1].resize(right_count, UNSEEN);
         let row_bits = right_count.next_power_of_two().ilog2();
         if left_count << row_bits > GRID_CELLS_MAX {
-            let packed: Vec<i64> = left.iter().zip(right).map(|(&left, &right)| pack(left, right)).collect();
-            return self.numbering.numbers(&packed);
+            left.iter_mut().zip(right).for_each(|(left, &right)| *left = self.number(*left, right));
+            return left;
         }
         if row_bits != self.row_bits {
             self.row_bits = row_bits;
@@ -128,21 +148,35 @@ impl Pairs {
         let (cells, (mut ids, largest)) = (&left, look_up(&self.grid, &left));
         if largest == UNSEEN {
             for (id, &cell) in ids.iter_mut().zip(cells).filter(|(id, _)| **id == UNSEEN) {
-                let known = &mut self.grid[cell as usize];
-                if *known == UNSEEN {
-                    *known = self.numbering.number(pack(cell >> row_bits, cell & ((1 << row_bits) - 1)));
+                if self.grid[cell as usize] == UNSEEN {
+                    self.grid[cell as usize] = self.number(cell >> row_bits, cell & ((1 << row_bits) - 1));
                 }
-                *id = *known;
+                *id = self.grid[cell as usize];
             }
         }
         ids
     }
-}
 
-fn pack(left: u32, right: u32) -> i64 {
-    i64::from(left) << 32 | i64::from(right)
-}
+    #[inline]
+    fn number(&mut self, left: u32, right: u32) -> u32 {
+        let ([of_left, of_right], next) = (&mut self.firsts, self.known.len() as u32);
+        let (of_left, of_right) = (&mut of_left[left as usize], &mut of_right[right as usize]);
+        let is_it = |first: u32| self.known.get(first as usize) == Some(&(left, right));
+        let id = match (*of_left, *of_right) {
+            (_, first) if is_it(first) => return first,
+            (first, _) if is_it(first) => return first,
+            (UNSEEN, _) | (_, UNSEEN) => {
+                (*of_left, *of_right) = (next.min(*of_left), next.min(*of_right));
+                next
+            }
+            _ => *self.others.entry((left, right)).or_insert(next),
+        };
+        self.known.extend((id == next).then_some((left, right)));
+        id
+    }
 
-fn unpack(pair: i64) -> (u32, u32) {
-    ((pair >> 32) as u32, pair as u32)
+    fn bytes(&self) -> usize {
+        let numbers = self.firsts.iter().map(Vec::capacity).sum::<usize>() + self.grid.capacity();
+        (numbers + 2 * self.known.capacity() + 4 * self.others.capacity()) * size_of::<u32>()
+    }
 }

@@ -32,9 +32,9 @@ macro_rules! bits {
 bits!(i16: u16, i32: u32, i64: u64, i128: u128);
 
 #[derive(Default)]
-pub(super) struct Numbering<T> {
+struct Numbering<T> {
     /// By number.
-    pub values: Vec<T>,
+    values: Vec<T>,
     table: HashMap<T, u32>,
     /// Repeats what `table` has for the values from `window_start` on.
     window: Vec<u32>,
@@ -42,7 +42,7 @@ pub(super) struct Numbering<T> {
 }
 
 impl<T: Bits> Numbering<T> {
-    pub fn number(&mut self, value: T) -> u32 {
+    fn number(&mut self, value: T) -> u32 {
         match self.table.entry(value) {
             Entry::Occupied(entry) => *entry.get(),
             Entry::Vacant(entry) => {
@@ -52,7 +52,7 @@ impl<T: Bits> Numbering<T> {
         }
     }
 
-    pub fn numbers(&mut self, values: &[T]) -> Vec<u32> {
+    fn numbers(&mut self, values: &[T]) -> Vec<u32> {
         let Some(&first) = values.first() else { return Vec::new() };
         if self.cover(values) {
             let (mut window, start) = (std::mem::take(&mut self.window), self.window_start);
@@ -96,7 +96,7 @@ impl<T: Bits> Numbering<T> {
         true
     }
 
-    pub fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         (self.values.capacity() + 2 * self.table.capacity()) * size_of::<T>()
             + self.window.capacity() * size_of::<u32>()
     }

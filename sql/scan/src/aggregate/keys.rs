@@ -1,10 +1,11 @@
-//! Numbers the distinct values of one grouping key, in the order of their first appearance.
+//! Numbers the values of one grouping key. Equal values may get several numbers, since a later stage joins them.
 
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{FieldRef, Schema};
+use datafusion::common::internal_datafusion_err;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
@@ -47,34 +48,79 @@ impl Interner for Box<dyn GroupValues> {
     }
 }
 
-pub(super) struct Key {
-    pub values: Box<dyn Interner>,
-    /// The dictionary in use, and the number of each of its entries that a row has had.
-    dictionary: Option<(ArrayRef, Vec<u32>)>,
+/// A key's values for the selected rows of a granule.
+pub(super) struct KeyValues {
+    /// Where the runs end, if there is a value for each run and not for each row.
+    ends: Option<ScalarBuffer<u32>>,
+    values: Vector,
 }
 
-impl Key {
-    pub fn new(field: &FieldRef) -> Result<Self> {
-        let data_type = field.data_type().clone();
-        let values: Box<dyn Interner> = match data_type.primitive_width() {
-            Some(2) => Box::new(IntegerKeys::<i16>::new(data_type)),
-            Some(4) => Box::new(IntegerKeys::<i32>::new(data_type)),
-            Some(8) => Box::new(IntegerKeys::<i64>::new(data_type)),
-            Some(16) if data_type.is_numeric() => Box::new(IntegerKeys::<i128>::new(data_type)),
-            _ => Box::new(new_group_values(Arc::new(Schema::new([field.clone()])), &GroupOrdering::None)?),
-        };
-        Ok(Self { values, dictionary: None })
-    }
-
-    pub fn ids(&mut self, key: &mut Operand, granule: &mut Granule) -> Result<Ids> {
+impl KeyValues {
+    pub fn read(key: &mut Operand, granule: &mut Granule) -> Result<Self> {
         let (ends, values) = match key.runs(granule)? {
             Some(runs) => (Some(runs.ends), runs.values),
             None => (None, key.vector(granule)?),
         };
-        let ids = match &values {
-            Vector::Constant(value) => return Ok(Ids::same(self.values.intern(value)?[0], granule.rows())),
-            Vector::Plain(values) => self.values.intern(values)?,
-            Vector::Coded { codes, entries } => self.decode(codes, entries)?,
+        let is_constant = matches!(values, Vector::Constant(_));
+        Ok(Self { ends: if is_constant { Some(vec![granule.rows() as u32].into()) } else { ends }, values })
+    }
+
+    pub fn entries(&self) -> Option<&ArrayRef> {
+        match &self.values {
+            Vector::Coded { entries, .. } => Some(entries),
+            _ => None,
+        }
+    }
+}
+
+/// The entries of a dictionary are never compared or hashed here, so a key serves one dictionary only.
+pub(super) enum Key {
+    Values(Box<dyn Interner>),
+    /// The codes are the numbers, so some numbers may have no row.
+    Codes(ArrayRef),
+    /// Numbers only the codes that rows have.
+    SomeCodes {
+        entries: ArrayRef,
+        by_code: Vec<u32>,
+        codes: Vec<u32>,
+    },
+}
+
+impl Key {
+    /// `first` are the first values to come. Up to `codes_max` entries are numbered whether or not rows have them.
+    pub fn new(field: &FieldRef, first: &KeyValues, codes_max: usize) -> Result<Self> {
+        let data_type = field.data_type().clone();
+        Ok(match (first.entries().cloned(), data_type.primitive_width()) {
+            (Some(entries), _) if entries.len() <= codes_max => Self::Codes(entries),
+            (Some(entries), _) => Self::SomeCodes { by_code: vec![0; entries.len()], entries, codes: Vec::new() },
+            (_, Some(2)) => Self::Values(Box::new(IntegerKeys::<i16>::new(data_type))),
+            (_, Some(4)) => Self::Values(Box::new(IntegerKeys::<i32>::new(data_type))),
+            (_, Some(8)) => Self::Values(Box::new(IntegerKeys::<i64>::new(data_type))),
+            (_, Some(16)) if data_type.is_numeric() => Self::Values(Box::new(IntegerKeys::<i128>::new(data_type))),
+            _ => {
+                Self::Values(Box::new(new_group_values(Arc::new(Schema::new([field.clone()])), &GroupOrdering::None)?))
+            }
+        })
+    }
+
+    pub fn accepts(&self, values: &KeyValues) -> bool {
+        match (self, values.entries()) {
+            (Self::Values(_), entries) => entries.is_none(),
+            (Self::Codes(known) | Self::SomeCodes { entries: known, .. }, entries) => {
+                entries.is_some_and(|entries| Arc::ptr_eq(known, entries))
+            }
+        }
+    }
+
+    /// The key must accept the values.
+    pub fn ids(&mut self, KeyValues { ends, values }: KeyValues) -> Result<Ids> {
+        let ids = match (self, values) {
+            (Self::Values(known), Vector::Constant(values) | Vector::Plain(values)) => known.intern(&values)?,
+            (Self::Codes(_), Vector::Coded { codes, .. }) => codes.into(),
+            (Self::SomeCodes { by_code, codes: known, .. }, Vector::Coded { codes, .. }) => {
+                number_codes(&codes, by_code, known)
+            }
+            _ => return Err(internal_datafusion_err!("a key was given values of another form").into()),
         };
         Ok(match ends {
             Some(ends) => Ids::of_runs(&ends, ids),
@@ -82,31 +128,48 @@ impl Key {
         })
     }
 
-    /// Only the entries that are new are hashed.
-    fn decode(&mut self, codes: &[u32], entries: &ArrayRef) -> Result<Vec<u32>> {
-        const WAITING: u32 = UNSEEN - 1;
-        self.dictionary.take_if(|(known, _)| !Arc::ptr_eq(known, entries));
-        let (_, by_code) = self.dictionary.get_or_insert_with(|| (entries.clone(), vec![UNSEEN; entries.len()]));
-        let by_code = &mut by_code[..];
-        let (mut ids, largest) = look_up(by_code, codes);
-        if largest != UNSEEN {
-            return Ok(ids);
+    /// How many numbers there are.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Values(values) => values.len(),
+            Self::Codes(entries) => entries.len(),
+            Self::SomeCodes { codes, .. } => codes.len(),
         }
-        let unseen: Vec<usize> =
-            BooleanBuffer::collect_bool(ids.len(), |row| ids[row] == UNSEEN).set_indices().collect();
-        let mut new_codes = Vec::new();
-        for &row in &unseen {
-            let code = codes[row];
-            if by_code[code as usize] == UNSEEN {
-                by_code[code as usize] = WAITING;
-                new_codes.push(code);
-            }
-        }
-        let new_ids = self.values.intern(&pick(entries, new_codes.clone())?)?;
-        new_codes.into_iter().zip(new_ids).for_each(|(code, id)| by_code[code as usize] = id);
-        unseen.into_iter().for_each(|row| ids[row] = by_code[codes[row] as usize]);
-        Ok(ids)
     }
+
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Values(values) => values.bytes(),
+            Self::Codes(_) => 0,
+            Self::SomeCodes { by_code, codes, .. } => (by_code.len() + codes.capacity()) * size_of::<u32>(),
+        }
+    }
+
+    /// The values, by number.
+    pub fn into_values(self) -> Result<ArrayRef> {
+        match self {
+            Self::Values(mut values) => values.take(),
+            Self::Codes(entries) => Ok(entries),
+            Self::SomeCodes { entries, codes, .. } => pick(&entries, codes),
+        }
+    }
+}
+
+/// `by_code` holds one more than the number of each code in `known`, and zero for the others.
+fn number_codes(codes: &[u32], by_code: &mut [u32], known: &mut Vec<u32>) -> Vec<u32> {
+    let mut count = known.len();
+    known.resize(count + codes.len(), 0);
+    // Without a branch, since a new code comes at random.
+    let number = |&code: &u32| {
+        let slot = &mut by_code[code as usize];
+        known[count] = code;
+        count += usize::from(*slot == 0);
+        *slot = std::hint::select_unpredictable(*slot == 0, count as u32, *slot);
+        *slot - 1
+    };
+    let ids = codes.iter().map(number).collect();
+    known.truncate(count);
+    ids
 }
 
 /// The table's value at each position, and the largest of those.

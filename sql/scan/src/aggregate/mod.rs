@@ -1,22 +1,30 @@
-//! The scan that aggregates. It numbers the groups from dictionary codes, without touching their
-//! values row by row, and emits partial states for DataFusion's final stage.
+//! The scan that aggregates. It numbers the groups from dictionary codes, without touching their values, and emits
+//! partial states whenever a dictionary ends. `merge` joins those by value.
 
 mod count;
 mod groups;
 mod ids;
 mod integer_keys;
 mod keys;
+mod merge;
+mod shard;
 mod state;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
+use self::count::count;
 use self::groups::Groups;
+use self::keys::KeyValues;
+pub(crate) use self::merge::MergeGroupsExec;
 use self::state::State;
 use crate::columns::batch;
 use crate::error::Result;
@@ -43,15 +51,15 @@ pub(crate) struct Call {
 }
 
 pub(crate) struct AggregateWorker {
-    aggregation: Aggregation,
-    scan: Arc<Scan>,
     schema: SchemaRef,
     keys: Vec<Operand>,
-    groups: Groups,
+    /// `None` until a row comes.
+    groups: Option<Groups>,
     states: Vec<State>,
+    /// The rows of each group, where some may have none and no state counts them.
+    sizes: Vec<i64>,
     memory: MemoryReservation,
-    /// What is left to emit of the last flush.
-    flushed: RecordBatch,
+    flushed: VecDeque<RecordBatch>,
     is_finished: bool,
 }
 
@@ -65,11 +73,10 @@ impl AggregateWorker {
         let is_grouped = !aggregation.keys.is_empty();
         Ok(Self {
             keys: Operand::for_each(&aggregation.keys, scan)?,
-            groups: Groups::new(&schema.fields()[..aggregation.keys.len()])?,
+            groups: (!is_grouped).then(|| Groups::new(&[], &[], 0)).transpose()?,
             states: aggregation.calls.iter().map(|call| State::new(call, scan, is_grouped)).collect::<Result<_>>()?,
-            flushed: RecordBatch::new_empty(schema.clone()),
-            aggregation: aggregation.clone(),
-            scan: scan.clone(),
+            sizes: Vec::new(),
+            flushed: VecDeque::new(),
             schema,
             memory,
             is_finished: false,
@@ -77,43 +84,54 @@ impl AggregateWorker {
     }
 
     fn add(&mut self, granule: &mut Granule) -> Result<()> {
-        let mut assigned = self.groups.assign(&mut self.keys, granule)?;
-        self.states.iter_mut().try_for_each(|state| state.update(granule, &mut assigned))
-    }
+        let keys = self.keys.iter_mut().map(|key| KeyValues::read(key, granule)).collect::<Result<Vec<_>>>()?;
+        if self.groups.as_ref().is_some_and(|groups| !groups.accepts(&keys)) {
+            self.flush()?;
+        }
+        let groups = match &mut self.groups {
+            Some(groups) => groups,
+            none => none.insert(Groups::new(self.schema.fields(), &keys, granule.rows())?),
+        };
+        let mut assigned = groups.assign(keys, granule.rows())?;
+        if groups.has_gaps() && self.states.iter().all(|state| state.group_sizes().is_none()) {
+            self.sizes.resize(assigned.groups, 0);
+            count(&mut self.sizes, &assigned.ids, None);
+        }
+        self.states.iter_mut().try_for_each(|state| state.update(granule, &mut assigned))?;
 
-    fn is_full(&mut self) -> bool {
-        let bytes = self.groups.bytes() + self.states.iter().map(State::bytes).sum::<usize>();
-        self.groups.len() > GROUPS_MAX || bytes > self.memory.size() && self.memory.try_resize(bytes).is_err()
+        let bytes = groups.bytes() + size_of_val(&self.sizes[..]) + self.states.iter().map(State::bytes).sum::<usize>();
+        let is_full = groups.len() > GROUPS_MAX || bytes > self.memory.size() && self.memory.try_resize(bytes).is_err();
+        // Without keys, a flush would free nothing: the final stage holds all that it is given.
+        if is_full && !self.keys.is_empty() { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {
-        let rows = self.groups.len();
-        if rows == 0 {
-            return Ok(());
-        }
-        let mut columns: Vec<ArrayRef> = self.groups.take_keys()?;
+        let Some(groups) = self.groups.take() else { return Ok(()) };
+        let (rows, sizes) = (groups.len(), std::mem::take(&mut self.sizes));
+        let has_rows = groups.has_gaps().then(|| {
+            let sizes = self.states.iter().find_map(State::group_sizes).unwrap_or(&sizes);
+            BooleanArray::from(BooleanBuffer::collect_bool(rows, |group| sizes[group] > 0))
+        });
+        let mut columns = groups.into_keys()?;
         for state in &mut self.states {
             columns.extend(state.take()?);
         }
-        self.flushed = batch(&self.schema, columns, rows)?;
-        Ok(())
-    }
-
-    fn restart(&mut self) -> Result<()> {
-        let fresh = Self::new(&self.aggregation, &self.scan, self.schema.clone(), self.memory.new_empty())?;
-        (self.groups, self.states, self.memory) = (fresh.groups, fresh.states, fresh.memory);
+        let mut flushed = batch(&self.schema, columns, rows)?;
+        if let Some(has_rows) = has_rows {
+            flushed = filter_record_batch(&flushed, &has_rows)?;
+        }
+        let rows = flushed.num_rows();
+        self.flushed
+            .extend((0..rows).step_by(BATCH_ROWS).map(|start| flushed.slice(start, BATCH_ROWS.min(rows - start))));
+        self.memory.free();
         Ok(())
     }
 }
 
 impl Worker for AggregateWorker {
     fn step(&mut self, cursor: &mut Cursor) -> Result<Step> {
-        let waiting = self.flushed.num_rows();
-        if waiting > 0 {
-            let rows = waiting.min(BATCH_ROWS);
-            let next = self.flushed.slice(0, rows);
-            self.flushed = self.flushed.slice(rows, waiting - rows);
-            return Ok(Step::Emit(next));
+        if let Some(batch) = self.flushed.pop_front() {
+            return Ok(Step::Emit(batch));
         }
         if self.is_finished {
             return Ok(Step::Done);
@@ -124,10 +142,6 @@ impl Worker for AggregateWorker {
         };
         if let Some(mut granule) = cursor.select(place)? {
             self.add(&mut granule)?;
-            if self.is_full() {
-                self.flush()?;
-                self.restart()?;
-            }
         }
         Ok(Step::Continue)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, new_empty_array};
 use arrow::compute::{FilterBuilder, prep_null_mask_filter};
 use arrow::datatypes::FieldRef;
 use datafusion::common::ScalarValue;
@@ -29,7 +29,7 @@ use crate::vector::{Vector, common_runs};
 const LONG_RUN_ROWS: usize = 2048;
 
 pub(super) struct State {
-    function: Arc<AggregateFunctionExpr>,
+    call: Call,
     scan: Arc<Scan>,
     arguments: Vec<Operand>,
     filter: Option<Operand>,
@@ -47,24 +47,30 @@ enum Totals {
 
 impl State {
     pub fn new(call: &Call, scan: &Arc<Scan>, is_grouped: bool) -> Result<Self> {
-        let function = call.function.clone();
+        let function = &call.function;
         let totals = if counts_rows(call, scan)? {
             Totals::Rows(vec![0; usize::from(!is_grouped)])
-        } else if !is_grouped {
-            Totals::Whole(function.create_accumulator()?)
-        } else if function.groups_accumulator_supported() {
-            Totals::Grouped(function.create_groups_accumulator()?)
+        } else if is_grouped {
+            Totals::Grouped(sparse_accumulator(call, scan)?)
         } else {
-            Totals::Grouped(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
+            Totals::Whole(function.create_accumulator()?)
         };
         Ok(Self {
-            function: call.function.clone(),
+            call: call.clone(),
             scan: scan.clone(),
             arguments: Operand::for_each(&call.arguments, scan)?,
             filter: call.filter.as_ref().map(|filter| Operand::truth(filter, scan)).transpose()?,
             totals,
-            is_small: call.function.state_fields()?.iter().all(|field: &FieldRef| field.data_type().is_primitive()),
+            is_small: function.state_fields()?.iter().all(|field: &FieldRef| field.data_type().is_primitive()),
         })
+    }
+
+    /// How many rows each group has, if that is what this counts.
+    pub fn group_sizes(&self) -> Option<&[i64]> {
+        match (&self.totals, &self.filter) {
+            (Totals::Rows(counts), None) => Some(counts),
+            _ => None,
+        }
     }
 
     pub fn update(&mut self, granule: &mut Granule, assigned: &mut Assigned) -> Result<()> {
@@ -78,11 +84,12 @@ impl State {
         if let (Ids::Runs { ends, ids }, None) = (&assigned.ids, &filter)
             && let Some((values, ids)) = self.without_repeats(granule, ends, ids)?
         {
-            return Ok(match &mut self.totals {
+            match &mut self.totals {
                 Totals::Grouped(accumulator) => accumulator.update_batch(&[values], &widen(&ids), None, groups)?,
                 Totals::Whole(accumulator) => accumulator.update_batch(&[values])?,
-                Totals::Rows(_) => (),
-            });
+                Totals::Rows(_) => {}
+            }
+            return Ok(());
         }
         let values = Operand::arrays(&mut self.arguments, granule)?;
         match (&mut self.totals, &assigned.ids) {
@@ -92,7 +99,7 @@ impl State {
                 for (rows, &id) in spans(ends).zip(ids) {
                     let values: Vec<_> = values.iter().map(|values| values.slice(rows.start, rows.len())).collect();
                     let filter = filter.as_ref().map(|filter| filter.slice(rows.start, rows.len()));
-                    let mut of_run = self.function.create_accumulator()?;
+                    let mut of_run = self.call.function.create_accumulator()?;
                     update_whole(&mut *of_run, values, filter.as_ref())?;
                     accumulator.merge_batch(&state_of(&mut *of_run)?, &[id as usize], None, groups)?;
                 }
@@ -124,9 +131,9 @@ impl State {
         ends: &[u32],
         ids: &[u32],
     ) -> Result<Option<(ArrayRef, Vec<u32>)>> {
-        let function = self.function.fun().inner();
+        let function = self.call.function.fun().inner();
         let (is_min, is_max) = (function.is::<Min>(), function.is::<Max>());
-        let ([argument], true) = (&mut self.arguments[..], is_min || is_max || self.function.is_distinct()) else {
+        let ([argument], true) = (&mut self.arguments[..], is_min || is_max || self.call.function.is_distinct()) else {
             return Ok(None);
         };
         if (is_min || is_max)
@@ -148,14 +155,37 @@ impl State {
         }
     }
 
-    /// The columns of the partial state, with a row for each group.
+    /// The columns of the partial state, with a row for each group. No group is left.
     pub fn take(&mut self) -> Result<Vec<ArrayRef>> {
         Ok(match &mut self.totals {
             Totals::Rows(counts) => vec![Arc::new(Int64Array::from(std::mem::take(counts)))],
-            Totals::Grouped(accumulator) => accumulator.state(EmitTo::All)?,
-            Totals::Whole(accumulator) => state_of(&mut **accumulator)?,
+            Totals::Grouped(accumulator) => {
+                std::mem::replace(accumulator, sparse_accumulator(&self.call, &self.scan)?).state(EmitTo::All)?
+            }
+            Totals::Whole(accumulator) => {
+                state_of(&mut *std::mem::replace(accumulator, self.call.function.create_accumulator()?))?
+            }
         })
     }
+}
+
+pub(super) fn groups_accumulator(function: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumulator>> {
+    if function.groups_accumulator_supported() {
+        return Ok(function.create_groups_accumulator()?);
+    }
+    let function = function.clone();
+    Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
+}
+
+/// One that may be told of groups that have no row yet. DataFusion's take each group to have a value until they first
+/// meet a NULL or a filter, so this shows them a filter.
+fn sparse_accumulator(call: &Call, scan: &Scan) -> Result<Box<dyn GroupsAccumulator>> {
+    let mut accumulator = groups_accumulator(&call.function)?;
+    let no_values =
+        call.arguments.iter().map(|argument| Ok(new_empty_array(&argument.data_type(&scan.columns.schema)?)));
+    let no_rows = BooleanArray::new_null(0);
+    accumulator.update_batch(&no_values.collect::<Result<Vec<_>>>()?, &[], Some(&no_rows), 0)?;
+    Ok(accumulator)
 }
 
 fn counts_rows(call: &Call, scan: &Scan) -> Result<bool> {
