@@ -6,20 +6,22 @@ usage: lake.py DATA.parquet --drumlin BINARY [--lake DIR] [--keep-lake]
 DATA, from make_logs.py, becomes a table in the test lake (tests/lake), whose S3 server and catalog run on this machine
 too. Both engines attach the catalog with the same statement, and use their default settings on all cores. A query's
 time is the median of five runs after a warm-up, each with another literal. Answers are checked against ClickHouse's.
+Drumlin keeps the bytes that it has fetched, so its query on the lake is also timed with that cache off.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import tempfile
 import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
-import psycopg
 from chdb import session
-from compare import Engine, Rows, postgres_rows, serve, time_query, timed
+from compare import Engine, Rows, postgres_rows, time_query, timed
+from launch import launch
 
 HERE = Path(__file__).resolve().parent
 LAKE_SCRIPT = HERE.parents[1] / "tests/lake/stack/lake.sh"
@@ -36,8 +38,7 @@ def open_engines(stack: ExitStack, binary: str, attach: str) -> dict[str, Engine
     load = [work["create"], f"INSERT INTO {work['table']} SELECT * FROM {SOURCE}"]
     optimize = f"OPTIMIZE TABLE {work['table']} FINAL"
     root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    url = stack.enter_context(serve(binary, root / "drumlin"))
-    connection = stack.enter_context(psycopg.connect(url, autocommit=True))
+    connection = stack.enter_context(stack.enter_context(launch(binary, root / "drumlin")).connect())
     house = stack.enter_context(session.Session(str(root / "clickhouse")))
 
     def house_rows(sql: str) -> Rows:
@@ -66,17 +67,26 @@ def main() -> None:
         stack.callback(subprocess.run, [LAKE_SCRIPT, "stop", arguments.lake])
         attach = subprocess.check_output([LAKE_SCRIPT, "start", arguments.lake], text=True)
         engines = open_engines(stack, arguments.drumlin, attach)
-        times = {"query on the lake": time_query(engines, QUERY.format(table=SOURCE), LITERALS), "load": {}}
-        for name, engine in engines.items():
-            times["load"][name] = timed(engine, *engine.load)[0] * 1000
-            engine.run(engine.settle)
-        times["query on MergeTree"] = time_query(engines, QUERY.format(table="single_day_log"), LITERALS)
+        drumlin, on_lake, on_table = (
+            engines["drumlin"],
+            QUERY.format(table=SOURCE),
+            QUERY.format(table="single_day_log"),
+        )
+        times = {"query on the lake": time_query(engines, on_lake, LITERALS)}
+        drumlin.run("SET use_remote_cache = off")
+        times["the same, cache off"] = time_query(engines, on_lake, LITERALS)
+        times["load"] = {"drumlin": timed(drumlin, *drumlin.load)[0] * 1000}
+        drumlin.run(drumlin.settle)
+        table_ms = statistics.median(timed(drumlin, on_table.format(literal))[0] for literal in LITERALS) * 1000
+        if drumlin.run(on_table.format("")) != drumlin.run(on_lake.format("")):
+            raise RuntimeError("the loaded table and the lake gave different answers")
+        times["load"]["clickhouse"] = timed(engines["clickhouse"], *engines["clickhouse"].load)[0] * 1000
 
     print(f"{'':20}{'drumlin':>12}{'clickhouse':>12}{'lead':>8}")
     for step, ms in times.items():
-        print(f"{step:20}{ms['drumlin']:9.1f} ms{ms['clickhouse']:9.1f} ms{ms['clickhouse'] / ms['drumlin']:7.1f}x")
-    gain = times["query on the lake"]["drumlin"] / times["query on MergeTree"]["drumlin"]
-    print(f"Drumlin's query is {gain:.0f} times as fast on MergeTree as on the lake.")
+        print(f"{step:20}{ms['drumlin']:9.1f} ms{ms['clickhouse']:9.1f} ms{ms['clickhouse'] / ms['drumlin']:7.2f}x")
+    gain = times["query on the lake"]["drumlin"] / table_ms
+    print(f"On MergeTree, Drumlin's query takes {table_ms:.1f} ms: {gain:.0f} times as fast as on the lake.")
 
 
 if __name__ == "__main__":

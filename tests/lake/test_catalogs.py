@@ -1,9 +1,11 @@
 """Attaching catalogs: logins, keys, faults, secrets and access."""
 
 import json
+import re
 import ssl
 import threading
 import time
+from dataclasses import replace
 from typing import Any
 
 import front
@@ -105,6 +107,46 @@ def test_a_catalog_may_ignore_or_refuse_parent(db: Drumlin, catalog: Relay, stat
     catalog.answer = answer
     db(catalog.attach("flat"))
     assert db("SHOW TABLES FROM flat") == db("SHOW TABLES FROM unity")
+
+
+def test_the_catalogs_own_token_address_and_separator_are_used(bare: Drumlin, catalog: Relay) -> None:
+    def answer(request: Request) -> Reply:
+        if "/v1/config" in request.path:
+            defaults = {"prefix": "overridden", "namespace-separator": "%7C"}
+            return Reply.of(200, {"defaults": defaults, "overrides": {"prefix": front.PREFIX}})
+        assert "%1F" not in request.path
+        return catalog.forward(replace(request, path=request.path.replace("%7C", "%1F")))
+
+    catalog.answer = answer
+    bare(re.sub("oauth_server_uri = '.*?',", "", catalog.attach()))
+    assert bare.value(QUERY) == 10 and ("shapes.inner.deep",) in bare("SHOW TABLES FROM unity")
+    assert catalog.requests[0].path.endswith("/v1/oauth/tokens")
+
+
+def test_tools_see_the_tables_and_a_silent_catalog_does_not_hold_them_up(bare: Drumlin, catalog: Relay) -> None:
+    bare(catalog.attach())
+    names = "SELECT table_name FROM information_schema.tables WHERE table_schema = 'unity' ORDER BY 1"
+    eventually(lambda: bare(names) == bare("SHOW TABLES FROM unity"))
+    columns = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
+        WHERE attrelid = 'unity."deletes.position"'::regclass AND attnum > 0 ORDER BY attnum"""
+    assert bare(columns) == [("id", "bigint"), ("name", "text")]
+    assert bare.value('SELECT sum(id) FROM "unity"."shapes.inner.deep"') == 10
+    released = threading.Event()
+    catalog.answer = lambda _: Reply(503 if released.wait() else 500)
+    bare.restart()
+    assert bare(names) == []
+    released.set()
+
+
+def test_a_view_shares_one_table_and_a_bare_name_follows_the_search_path(db: Drumlin) -> None:
+    db(f"CREATE ROLE analyst LOGIN PASSWORD '{PASSWORD}'; GRANT pg_write_all_data TO analyst")
+    db("CREATE VIEW deep AS SELECT * FROM unity.shapes.inner.deep; GRANT SELECT ON deep TO analyst")
+    with db.connect("analyst") as analyst:
+        assert analyst.execute("SELECT sum(id) FROM deep").fetchall() == [(10,)]
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            analyst.execute("SELECT * FROM deep, unity.shapes.inner.deep AS direct")
+    db("SET search_path = public, unity")
+    assert db.value("SELECT sum(id) FROM `shapes.inner.deep`") == 10
 
 
 def test_static_keys_serve_a_catalog_that_vends_none(bare: Drumlin, catalog: Relay) -> None:

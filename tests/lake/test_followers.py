@@ -115,6 +115,26 @@ def test_a_query_that_is_not_row_by_row_is_rebuilt(db: Drumlin, new_table: NewTa
         assert db(f"SELECT * FROM v{number}") == db(query.format(name))
 
 
+def test_a_query_of_the_clock_or_the_time_zone_is_not_left_stale(db: Drumlin, new_table: NewTable) -> None:
+    table, name = new_table()
+    table.append(numbered([0]))
+    db(f"CREATE MATERIALIZED VIEW clock AS SELECT id, now() AS at FROM {name}")
+    db(f"CREATE MATERIALIZED VIEW zoned AS SELECT to_timestamp(id)::timestamp::text AS at FROM {name}")
+    before = db.value("SELECT at FROM clock")
+    db("SET TimeZone = 'Asia/Tokyo'")
+    db("REFRESH MATERIALIZED VIEW clock; REFRESH MATERIALIZED VIEW zoned")
+    assert db.value("SELECT at FROM clock") > before and db.value("SELECT at FROM zoned") == "1970-01-01 09:00:00"
+
+
+def test_a_view_of_a_stored_table_is_filled_and_refreshed_on_its_interval(bare: Drumlin) -> None:
+    bare("CREATE TABLE t AS SELECT 1 AS n")
+    bare("CREATE MATERIALIZED VIEW total REFRESH EVERY 1 SECOND AS SELECT sum(n) FROM t WITH NO DATA")
+    eventually(lambda: bare.value("SELECT current_at IS NOT NULL FROM system.followers"))
+    bare("INSERT INTO t VALUES (2)")
+    eventually(lambda: bare.value("SELECT * FROM total") == 3)
+    assert bare.refusal("CREATE MATERIALIZED VIEW v REFRESH EVERY 0 SECOND AS SELECT 1").startswith("22023")
+
+
 def test_a_rolled_back_refresh_loses_nothing(db: Drumlin, new_table: NewTable) -> None:
     table, name = new_table()
     table.append(numbered([1]))

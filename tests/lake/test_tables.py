@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -13,6 +14,7 @@ from uuid import UUID
 
 import front
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tables
 from harness import KEYS, Drumlin, Relay
@@ -63,6 +65,24 @@ def test_null_and_empty_containers_differ(db: Drumlin) -> None:
 def test_files_are_pruned_as_pyiceberg_prunes_them(db: Drumlin, where: str) -> None:
     files = len(list(tables.catalog.load_table("shapes.partitioned").scan(where).plan_files()))
     assert f"files: {files}/32" in db.text(f"EXPLAIN SELECT * FROM unity.shapes.partitioned WHERE {where}")
+
+
+def test_bounds_pass_through_functions_that_keep_order(db: Drumlin) -> None:
+    def files_and_answer(where: str, settings: str = "") -> tuple[str, object]:
+        query = f"SELECT count(), sum(id) FROM unity.shapes.partitioned WHERE {where} {settings}"
+        return re.findall(r"files: (\d+)", db.text(f"EXPLAIN {query}"))[0], db(query)
+
+    for where in (
+        "toDate(at) = '1969-12-31'",
+        "at::date > '1969-12-31'",
+        "at::timestamp < '1970-01-01'",
+        "id + 1 = -6",
+    ):
+        files, answer = files_and_answer(where)
+        assert files != "32" and files_and_answer(where, "SETTINGS use_indexes = 0") == ("32", answer), where
+    db("SET TimeZone = 'Europe/London'")
+    for where in ("at::timestamp < '1970-01-01'", "id % 8 = 2"):
+        assert files_and_answer(where)[0] == "32"
 
 
 def test_partitions_alone_prune_files_that_have_no_statistics(db: Drumlin, new_table: NewTable) -> None:
@@ -152,6 +172,26 @@ def test_time_and_uuid(db: Drumlin, new_table: NewTable) -> None:
     key = UUID(int=7 << 100)
     table.append(pa.table([[time(1, 2, 3)], [key.bytes]], schema=table.schema().as_arrow()))
     assert db(f"SELECT at, key FROM {name} WHERE key = '{key}' AND at > '01:00'") == [(time(1, 2, 3), key)]
+
+
+@pytest.mark.parametrize("codec", ["null", "zstd"])
+def test_manifests_may_have_any_codec(db: Drumlin, new_table: NewTable, codec: str) -> None:
+    table, name = new_table(properties={"write.avro.compression-codec": codec})
+    table.append(numbered([1]))
+    assert db(f"SELECT * FROM {name}") == [(1, "row 1")]
+
+
+def test_nanoseconds_round_down_and_unknown_is_null(bare: Drumlin, catalog: Relay, new_table: NewTable) -> None:
+    table, name = new_table(pa.schema({"at": pa.timestamp("us")}))
+    file = write_file(table, pa.table({"at": pa.array([0], pa.timestamp("us"))}))
+    stored = pa.schema([pa.field("at", pa.timestamp("ns"), metadata={"PARQUET:field_id": "1"})])
+    with table.io.new_output(file.file_path).create(overwrite=True) as output:
+        pq.write_table(pa.table([[-1]], schema=stored), output)
+    commit(table, "append", file)
+    bare(catalog.attach())
+    for kind, value in [("timestamp_ns", "1969-12-31 23:59:59.999999"), ("unknown", None)]:
+        catalog.edit_tables(set_first_type(kind))
+        assert bare.value(f"SELECT at::text FROM {name}") == value
 
 
 def test_orc_files_are_refused_by_name(db: Drumlin, new_table: NewTable) -> None:

@@ -69,7 +69,7 @@ impl Activity {
         let activity = Arc::new(Self {
             session: session.clone(),
             memory: server.memory.for_query(settings.memory_bytes_max),
-            outside: Outside::new(settings.use_indexes),
+            outside: Outside::new(server, &settings),
             settings,
             text,
             started_at: now_micros(),

@@ -56,6 +56,8 @@ pub fn cast(value: Typed, to: &Type, context: CastContext) -> Result<Typed> {
     }
     if keeps_order(&value.ty, &to) {
         function = function.monotonic();
+    } else if is_stable && [&value.ty, &to].into_iter().all(is_time_in_session_zone) {
+        function = function.hint(Hint::MonotonicInFixedZone);
     }
     Ok(function.call([value], to))
 }
@@ -66,6 +68,14 @@ fn label(ty: &Type) -> String {
         ty.to_string().replace(' ', "_")
     } else {
         ty.clickhouse_name()
+    }
+}
+
+/// Whether a type is a date or a timestamp that brings no clock changes of its own.
+fn is_time_in_session_zone(ty: &Type) -> bool {
+    match ty {
+        Type::DateTime { zone, .. } => zone.is_none_or(|zone| zone.fixed_offset().is_some()),
+        _ => matches!(ty, Type::Date | Type::Timestamp(_) | Type::TimestampTz(_)),
     }
 }
 

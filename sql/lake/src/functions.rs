@@ -17,7 +17,7 @@ use drumlin_types::{Format, Result, bail, error, parse_bool};
 use crate::files::open_files;
 use crate::format::Compression;
 use crate::storage::{S3Keys, S3Settings, Storage};
-use crate::text::{DateOrder, TextOptions};
+use crate::text::{DateOrder, Target, TextOptions};
 use crate::{Column, FileFormat, IcebergTable, LakeTable, Version};
 
 /// The names that [`TableFunction::parse`] knows.
@@ -63,6 +63,13 @@ impl TableFunction {
             bail!(UNDEFINED_FUNCTION, "{name}() was given too many arguments");
         }
         Ok(Self { storage, location, kind })
+    }
+
+    /// Reads text as the types that it will be stored in, so that no digit is lost and an error can name its line.
+    pub fn load_into(&mut self, targets: Vec<Target>) {
+        if let Kind::Files(_, options) = &mut self.kind {
+            options.targets = targets;
+        }
     }
 
     /// Whether it reads from the network, and not from the server's files.

@@ -7,7 +7,7 @@
 //! 2. Each file that is left is cut into units: Parquet row groups (`parquet`), or blocks of rows (`text`).
 //! 3. Units are fetched from `storage` ahead of the partitions that decode and filter them.
 //!
-//! A load may ask for Parquet's dictionaries with [`keep_dictionaries`], and a [`ScanWatch`] tells how far it has come.
+//! A load may ask for Parquet's dictionaries with [`keep_dictionaries`], and [`LakeScans`] tells how far it has come.
 //! COPY uses [`ParquetWriter`], [`OutputFile`] and [`InputFile`]. Who may do any of this is for the caller to check.
 
 mod files;
@@ -28,7 +28,9 @@ pub use format::FileFormat;
 pub use functions::{Argument, TABLE_FUNCTIONS, TableFunction};
 pub use input::{InputFile, blocking};
 pub use output::OutputFile;
-pub use scan::{Column, LakeTable, ScanWatch, keep_dictionaries};
+pub use scan::{Column, LakeScans, LakeTable, keep_dictionaries};
+pub use storage::ByteCache;
+pub use text::Target;
 
 /// What is shown in place of a secret.
 pub const HIDDEN: &str = "[HIDDEN]";

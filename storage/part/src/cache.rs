@@ -23,6 +23,13 @@ pub(crate) struct CacheKey {
     pub item: Item,
 }
 
+impl CacheKey {
+    /// Two names may share a key, so the entry holds the name too.
+    fn named(name: &str) -> Self {
+        Self { file: u64::MAX, extent: xxhash_rust::xxh3::xxh3_64(name.as_bytes()), item: Item::Head }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Item {
     Head,
@@ -72,6 +79,17 @@ impl Cache {
     ) -> Result<Arc<T>> {
         let value = self.get_any(key, &mut || load().map(|(value, bytes)| (Arc::new(value) as Cached, bytes)))?;
         value.downcast().map_err(|_| Error::Invalid("a block was read in two ways".into()))
+    }
+
+    /// A value that does not come from a part.
+    pub fn named<T: Any + Clone>(&self, name: &str) -> Option<T> {
+        let (entry, _) = self.entries.get(&CacheKey::named(name))?;
+        entry.downcast_ref::<(String, T)>().filter(|(known, _)| known == name).map(|(_, value)| value.clone())
+    }
+
+    pub fn keep_named<T: Any + Send + Sync>(&self, name: String, bytes: usize, value: T) {
+        let (key, bytes) = (CacheKey::named(&name), bytes + name.len());
+        self.entries.insert(key, (Arc::new((name, value)), bytes));
     }
 
     pub(crate) fn forget(&self, file: u64) {

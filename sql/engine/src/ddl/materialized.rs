@@ -73,7 +73,9 @@ pub(super) async fn refresh(cx: &mut StatementContext, name: &Name, with_data: b
 
 fn change(cx: &mut StatementContext, view: &Relation, edit: impl FnOnce(&mut Materialized)) -> Result<Arc<Relation>> {
     let mut changed = view.clone();
-    changed.table_mut()?.materialized.as_mut().map(edit);
+    if let Some(definition) = &mut changed.table_mut()?.materialized {
+        edit(definition);
+    }
     cx.save(changed)?;
     cx.relation(view.oid)
 }

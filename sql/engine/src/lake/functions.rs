@@ -6,9 +6,10 @@ use datafusion::common::ScalarValue;
 use datafusion::datasource::{MemTable, provider_as_source};
 use drumlin_binder::{Constant, Dialect, Table, bind_type};
 use drumlin_catalog::{Authority, READ_NETWORK, READ_SERVER_FILES};
-use drumlin_lake::{Argument, SnapshotInfo, TABLE_FUNCTIONS, TableFunction};
+use drumlin_lake::{Argument, SnapshotInfo, TABLE_FUNCTIONS, TableFunction, Target};
 use drumlin_syntax::{parse_columns, parse_name};
 use drumlin_types::{ColumnWriter, Format, Result, Type, bail, error};
+use sqlparser::ast;
 
 use super::AttachedName;
 use crate::Column;
@@ -35,12 +36,47 @@ pub(crate) fn table_function(
     if name == SNAPSHOTS {
         return snapshots(scope, authority, &arguments);
     }
-    let function = TableFunction::parse(name, arguments.clone(), &format, &structure)?;
+    let mut function = TableFunction::parse(name, arguments.clone(), &format, &structure)?;
+    function.load_into(scope.activity.outside.targets.lock().clone());
     match function.is_remote() {
         true => scope.require_role(authority, READ_NETWORK, "read from the network")?,
         false => scope.require_role(authority, READ_SERVER_FILES, "read the server's files")?,
     }
     scope.outside_table((name.to_owned(), arguments), || scope.wait(function.open(&scope.iceberg_version()?)))
+}
+
+/// Runs `bind` on the source of an INSERT. A file whose columns go straight into `columns` learns their types.
+pub(crate) fn loading_into<T>(scope: &Scope, query: &ast::Query, columns: &[Column], bind: impl FnOnce() -> T) -> T {
+    let targets = &scope.activity.outside.targets;
+    *targets.lock() = plain_targets(query, columns).unwrap_or_default();
+    let bound = bind();
+    targets.lock().clear();
+    bound
+}
+
+/// `None` unless the query only picks columns of one function, so that their types can change nothing else in it.
+fn plain_targets(query: &ast::Query, columns: &[Column]) -> Option<Vec<Target>> {
+    let select = query.body.as_select().filter(|_| query.with.is_none() && query.order_by.is_none())?;
+    let [ast::TableWithJoins { relation: ast::TableFactor::Table { args: Some(_), alias, .. }, joins }] =
+        &select.from[..]
+    else {
+        return None;
+    };
+    let is_plain = joins.is_empty()
+        && alias.as_ref().is_none_or(|alias| alias.columns.is_empty())
+        && select.selection.is_none()
+        && select.distinct.is_none()
+        && matches!(&select.group_by, ast::GroupByExpr::Expressions(keys, _) if keys.is_empty());
+    let name = |item: &ast::SelectItem| match item {
+        ast::SelectItem::UnnamedExpr(ast::Expr::Identifier(name)) => Some(Some(name.value.clone())),
+        _ => None,
+    };
+    let names: Vec<Option<String>> = match &select.projection[..] {
+        _ if !is_plain => return None,
+        [all @ ast::SelectItem::Wildcard(_)] if all.to_string() == "*" => vec![None; columns.len()],
+        items => items.iter().map(name).collect::<Option<_>>()?,
+    };
+    Some(names.into_iter().zip(columns).map(|(name, column)| Target { name, ty: column.ty.clone() }).collect())
 }
 
 fn as_text(argument: &Constant, format: &Format) -> Result<Argument> {

@@ -14,22 +14,26 @@ mod schedule;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use dashmap::DashMap;
 use datafusion::datasource::provider_as_source;
 use drumlin_binder::Table;
 use drumlin_catalog::{Authority, Oid};
-use drumlin_lake::{Argument, LakeTable, ScanWatch, Version};
+use drumlin_lake::{Argument, ByteCache, LakeScans, LakeTable, Target, Version};
+use drumlin_part::Cache;
 use drumlin_types::{Result, bail, error};
 use parking_lot::Mutex;
 
 pub(crate) use self::attached::{AttachedName, attach_statement, check_attachment, lake_table_names};
 pub(crate) use self::copy::copy_with_file;
 pub(crate) use self::follow::{Update, plan_update};
-pub(crate) use self::functions::{is_table_function, table_function};
+pub(crate) use self::functions::{is_table_function, loading_into, table_function};
 pub(crate) use self::listing::{listed_relations, renew_listings};
 pub(crate) use self::schedule::{RefreshStatus, refresh_views};
 use crate::Column;
+use crate::engine::Server;
 use crate::scope::Scope;
+use crate::settings::Settings;
 
 /// What the server remembers of the lake between statements. None of it outlasts a restart.
 #[derive(Default)]
@@ -45,15 +49,32 @@ type Address = (String, Vec<Argument>);
 
 /// What one statement reads outside the data folder, and how far it has come.
 pub(crate) struct Outside {
-    pub scans: Arc<ScanWatch>,
+    pub scans: Arc<LakeScans>,
     pub loaded_table: OnceLock<String>,
     /// A statement sees one state of each table, however often it names or binds it.
     opened: Mutex<HashMap<Address, Arc<LakeTable>>>,
+    /// Set while the source of an INSERT is bound.
+    targets: Mutex<Vec<Target>>,
 }
 
 impl Outside {
-    pub fn new(prunes: bool) -> Self {
-        Self { scans: Arc::new(ScanWatch::new(prunes)), loaded_table: OnceLock::new(), opened: Mutex::default() }
+    pub fn new(server: &Server, settings: &Settings) -> Self {
+        let cache: Arc<dyn ByteCache> = Arc::new(SharedCache(server.store.resources().cache.clone()));
+        let scans = Arc::new(LakeScans::new(settings.use_indexes, settings.use_remote_cache.then_some(cache)));
+        Self { scans, loaded_table: OnceLock::new(), opened: Mutex::default(), targets: Mutex::default() }
+    }
+}
+
+/// Remote bytes compete for room with the pages of stored tables.
+struct SharedCache(Arc<Cache>);
+
+impl ByteCache for SharedCache {
+    fn get(&self, name: &str) -> Option<Bytes> {
+        self.0.named(name)
+    }
+
+    fn keep(&self, name: String, bytes: Bytes) {
+        self.0.keep_named(name, bytes.len(), bytes);
     }
 }
 

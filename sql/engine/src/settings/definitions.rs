@@ -90,6 +90,7 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
     setting("use_skip_indexes", "on", Kind::Bool, "ClickHouse's switch. Off, it turns use_indexes off."),
     setting("use_optimizer", "on", Kind::Bool, "Moves conditions, orders joins and makes joins of subqueries."),
     setting("use_pushdown", "on", Kind::Bool, "Filters, groups and picks top rows inside the scan."),
+    setting("use_remote_cache", "on", Kind::Bool, "Keeps the bytes that queries fetch from Parquet files in S3."),
     hint("alter_sync", "1", COUNT),
     hint("async_insert", "off", Kind::Bool),
     hint("enable_filesystem_cache", "on", Kind::Bool),

@@ -44,6 +44,7 @@ pub(crate) struct Settings {
     pub use_indexes: bool,
     pub use_pushdown: bool,
     pub plan_options: drumlin_planner::PlanOptions,
+    pub use_remote_cache: bool,
     pub log_queries: bool,
     /// They include a statement's SETTINGS clause.
     pub is_for_one_statement: bool,
@@ -111,6 +112,7 @@ impl Settings {
                 use_optimizer: text("use_optimizer") == "on",
                 enable_hashjoin: text("enable_hashjoin") == "on",
             },
+            use_remote_cache: text("use_remote_cache") == "on",
             log_queries: text("log_queries") == "on",
             is_for_one_statement: false,
             texts,

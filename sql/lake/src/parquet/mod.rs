@@ -5,6 +5,7 @@ mod pruning;
 mod row_group;
 mod source;
 mod write;
+mod zstd_pages;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -110,7 +111,7 @@ impl ParquetFile {
             let rows = group.num_rows().max(0) as u64;
             let share = share.take(rows, total_rows.saturating_sub(first_row));
             let (file, layout, request) = (Arc::clone(&file), Arc::clone(&layout), Arc::clone(&request));
-            let group = RowGroup { file, layout, request, index, first_row, rows: rows as usize };
+            let group = RowGroup { file, layout, request, index, first_row, rows: rows as usize, fetched: Vec::new() };
             first_row = first_row.saturating_add(rows);
             if rows > 0 && group.may_match() {
                 units.push(Ok(group.open(share).boxed()));

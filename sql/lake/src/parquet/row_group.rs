@@ -8,19 +8,24 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Int32Type, Schema};
+use bytes::Bytes;
 use drumlin_types::{Result, Type};
 use itertools::Itertools;
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
     RowSelectionPolicy,
 };
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Encoding;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::chunks::Chunks;
+use super::zstd_pages::GroupPages;
 use super::{Conversion, Layout, ParquetFile, Source, damaged, explain};
 use crate::scan::{Condition, Evaluator, Frame, Frames, Request, Share, filter_frame, needed_columns};
+
+/// Remote columns up to this size are fetched together, before it is known whether they will be needed.
+const SMALL_COLUMN_BYTES: u64 = 512 << 10;
 
 pub(super) struct RowGroup {
     pub file: Arc<ParquetFile>,
@@ -29,6 +34,8 @@ pub(super) struct RowGroup {
     pub index: usize,
     pub first_row: u64,
     pub rows: usize,
+    /// Whole columns, by their offset.
+    pub fetched: Vec<(u64, Bytes)>,
 }
 
 impl RowGroup {
@@ -37,7 +44,7 @@ impl RowGroup {
     }
 
     /// Narrows the rows down, and fetches the columns that are left to decode.
-    pub async fn open(self, mut share: Share) -> Result<Frames> {
+    pub async fn open(mut self, mut share: Share) -> Result<Frames> {
         let progress = Arc::clone(&self.request.progress);
         let mut selection = self.matching_pages(&self.request.predicate).unwrap_or_else(|| self.all_rows());
         progress.row_groups_read.add(1);
@@ -48,6 +55,9 @@ impl RowGroup {
         }
 
         let mut conditions = self.ordered_conditions();
+        if selection.selects_any() && self.pays_to_run_first(&conditions) {
+            self.fetched = self.fetch_small_columns(&conditions).await?;
+        }
         while selection.selects_any() && self.pays_to_run_first(&conditions) {
             selection = selection.and_then(&self.narrow(conditions.remove(0), &selection).await?);
         }
@@ -102,8 +112,22 @@ impl RowGroup {
     }
 
     fn cost(&self, columns: &[usize]) -> i64 {
+        self.chunks(columns).map(ColumnChunkMetaData::uncompressed_size).fold(0, i64::saturating_add)
+    }
+
+    fn chunks(&self, columns: &[usize]) -> impl Iterator<Item = &ColumnChunkMetaData> + use<'_> {
         let leaves = self.stored_fields(columns).into_iter().flat_map(|field| self.file.leaves[field].clone());
-        leaves.map(|leaf| self.metadata().column(leaf).uncompressed_size()).fold(0, i64::saturating_add)
+        leaves.map(|leaf| self.metadata().column(leaf))
+    }
+
+    /// Spares each pass over a remote row group a round trip of its own.
+    async fn fetch_small_columns(&self, conditions: &[Condition]) -> Result<Vec<(u64, Bytes)>> {
+        if self.file.object.local_file().is_some() {
+            return Ok(Vec::new());
+        }
+        let ranges = self.chunks(&needed_columns(&self.request.projection, conditions)).filter_map(chunk_range);
+        let ranges = ranges.filter(|range| range.end - range.start <= SMALL_COLUMN_BYTES).collect_vec();
+        self.file.object.read_pieces(ranges, self.request.cache.as_deref()).await
     }
 
     /// Which of the selected rows pass.
@@ -137,23 +161,27 @@ impl RowGroup {
         let mut reader = None;
         if !leaves.is_empty() {
             let (chunks, skips_pages) = self.fetch(&leaves, selection).await?;
+            let schema = self.decoded_schema(columns, takes_dictionary);
+            let (metadata, batch_rows) = (&self.file.metadata, self.request.batch_rows);
+            let projection = ProjectionMask::leaves(metadata.file_metadata().schema_descr(), leaves);
             let build = || {
-                let options =
-                    ArrowReaderOptions::new().with_schema(Arc::new(self.decoded_schema(columns, takes_dictionary)));
-                let metadata = ArrowReaderMetadata::try_new(Arc::clone(&self.file.metadata), options)?;
-                let projection = ProjectionMask::leaves(metadata.parquet_schema(), leaves);
-                let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, metadata)
+                if !skips_pages {
+                    let stored = metadata.file_metadata().schema_descr();
+                    let levels = parquet_to_arrow_field_levels(stored, projection, Some(schema.fields()))?;
+                    let pages = GroupPages { metadata, group: self.metadata(), chunks: Arc::new(chunks), selection };
+                    let selection = (selection.skipped_row_count() > 0).then(|| selection.clone());
+                    return ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, batch_rows, selection);
+                }
+                let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+                let metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata), options)?;
+                ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, metadata)
                     .with_row_groups(vec![self.index])
                     .with_projection(projection)
-                    .with_batch_size(self.request.batch_rows);
-                if selection.skipped_row_count() > 0 {
-                    builder = builder.with_row_selection(selection.clone());
-                }
-                // The other policy decodes across short gaps, and would ask for pages that were not fetched.
-                if skips_pages {
-                    builder = builder.with_row_selection_policy(RowSelectionPolicy::Selectors);
-                }
-                builder.build()
+                    .with_batch_size(batch_rows)
+                    .with_row_selection(selection.clone())
+                    // The other policy decodes across short gaps, and would ask for pages that were not fetched.
+                    .with_row_selection_policy(RowSelectionPolicy::Selectors)
+                    .build()
             };
             reader = Some(build().map_err(|cause| explain(&self.file.object.location, cause))?);
         }
@@ -207,7 +235,14 @@ impl RowGroup {
             return Ok((Chunks::Local { file: Arc::clone(file), size: object.size }, skips_pages));
         }
         let _memory = self.request.reserve(bytes)?;
-        Ok((Chunks::Fetched { pieces: object.read_pieces(ranges).await?, _memory }, skips_pages))
+        let holds = |(start, bytes): &(u64, Bytes), range: &Range<u64>| {
+            *start <= range.start && range.end <= start + bytes.len() as u64
+        };
+        ranges.retain(|range| !self.fetched.iter().any(|piece| holds(piece, range)));
+        let mut pieces = object.read_pieces(ranges, self.request.cache.as_deref()).await?;
+        pieces.extend(self.fetched.iter().cloned());
+        pieces.sort_by_key(|(start, _)| *start);
+        Ok((Chunks::Fetched { pieces, _memory }, skips_pages))
     }
 }
 

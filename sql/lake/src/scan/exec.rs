@@ -28,7 +28,8 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{
-    Column, Condition, DataFile, Frame, Frames, LOAD_BATCH_ROWS, Listing, Predicate, Progress, Request, Share, Units,
+    Column, Condition, DataFile, Frame, Frames, LOAD_BATCH_ROWS, LakeScans, Listing, Predicate, Progress, Request,
+    Share, Units,
 };
 
 /// Less than this is read by one partition, which keeps the rows in their files' order.
@@ -117,6 +118,9 @@ impl LakeScanExec {
             batch_rows: if self.keeps_dictionaries { LOAD_BATCH_ROWS } else { context.session_config().batch_size() },
             progress: Arc::clone(&self.progress),
             memory: Arc::clone(context.memory_pool()),
+            // A load reads its source once.
+            cache: (context.session_config().get_extension::<LakeScans>())
+                .and_then(|scans| scans.cache.clone().filter(|_| !self.keeps_dictionaries)),
         });
         let (files_ahead, units_ahead) = match self.plan.limit {
             Some(_) if self.plan.conditions.is_empty() => (1, self.partitions()),

@@ -2,6 +2,7 @@
 
 mod exec;
 mod filter;
+mod monotonic;
 mod predicate;
 mod progress;
 mod table;
@@ -19,10 +20,13 @@ use futures::stream::BoxStream;
 
 pub use exec::keep_dictionaries;
 pub(crate) use filter::{Condition, Evaluator, Frame, expand_dictionary, filter_frame};
+use monotonic::Monotonic;
 pub(crate) use predicate::{Bounds, Predicate, Test};
-pub use progress::ScanWatch;
+pub use progress::LakeScans;
 pub(crate) use progress::{Progress, Share};
 pub use table::{Column, LakeTable};
+
+use crate::ByteCache;
 
 /// Loads take larger batches than queries, since they pay for each one in every column.
 const LOAD_BATCH_ROWS: usize = 32 << 10;
@@ -72,6 +76,7 @@ pub(crate) struct Request {
     pub batch_rows: usize,
     pub progress: Arc<Progress>,
     pub memory: Arc<dyn MemoryPool>,
+    pub cache: Option<Arc<dyn ByteCache>>,
 }
 
 impl Request {
@@ -85,6 +90,7 @@ impl Request {
             batch_rows: LOAD_BATCH_ROWS,
             progress: Arc::new(Progress::new(0)),
             memory: Arc::clone(memory),
+            cache: None,
         }
     }
 

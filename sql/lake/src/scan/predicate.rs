@@ -1,12 +1,14 @@
 //! The part of a query's filter that statistics can answer. Files, partitions, row groups and pages all prune by it.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
+use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Between, BinaryExpr, Expr, Operator};
 
-use crate::Column;
+use super::Monotonic;
 
 /// Only "can it be TRUE" is asked, so NOT has been pushed into the tests.
 #[derive(Clone, Debug)]
@@ -28,6 +30,8 @@ pub(crate) enum Test {
     In(Vec<ScalarValue>),
     /// Any comparison but equality.
     Compare(Operator, ScalarValue),
+    /// A comparison of a function of the column, such as its date.
+    Through(Arc<Monotonic>, Box<Test>),
 }
 
 /// What is known of one column's values in a set of rows. The bounds need not be values that occur.
@@ -57,6 +61,11 @@ impl Bounds {
             Test::IsNull => self.may_have_nulls,
             _ if !self.may_have_values => false,
             Test::IsNotNull => true,
+            Test::Through(function, test) => {
+                let apply =
+                    |bound: &Option<ScalarValue>| function.apply(bound.as_ref().filter(|bound| is_prunable(bound))?);
+                Self { min: apply(&self.min), max: apply(&self.max), ..*self }.may_pass(test)
+            }
             Test::In(values) => values.iter().any(|value| min(value) != Some(Greater) && max(value) != Some(Less)),
             Test::Compare(operator, value) => !matches!(
                 (operator, min(value), max(value)),
@@ -76,16 +85,30 @@ fn is_prunable(value: &ScalarValue) -> bool {
     !data_type.is_floating() && !data_type.is_nested() && !matches!(data_type, DataType::Interval(_))
 }
 
+/// The table's columns, and the session in which functions of them run.
+pub(super) struct Operands<'a> {
+    pub schema: &'a Schema,
+    pub session: &'a dyn Session,
+}
+
 impl Predicate {
-    pub fn new(filter: &Expr, columns: &[Column]) -> Self {
-        Self::translate(filter, false, columns).unwrap_or(Self::Unknown)
+    pub(super) fn new(filter: &Expr, operands: &Operands) -> Self {
+        Self::translate(filter, false, operands).unwrap_or(Self::Unknown)
     }
 
     #[recursive::recursive]
-    fn translate(filter: &Expr, negated: bool, columns: &[Column]) -> Option<Self> {
-        let test = |operand: &Expr, test| {
-            let name = &operand.try_as_col()?.name;
-            Some(Self::Test { column: columns.iter().position(|column| column.name == *name)?, test })
+    fn translate(filter: &Expr, negated: bool, operands: &Operands) -> Option<Self> {
+        let test = |operand: &Expr, mut test| {
+            let name = match (operand.try_as_col(), &test) {
+                (Some(column), _) => &column.name,
+                (None, Test::In(_) | Test::Compare(..)) => {
+                    let (name, function) = Monotonic::of(operand, operands.schema, operands.session)?;
+                    test = Test::Through(Arc::new(function), Box::new(test));
+                    name
+                }
+                (None, _) => return None,
+            };
+            Some(Self::Test { column: operands.schema.index_of(name).ok()?, test })
         };
         let literal = |operand: &Expr| operand.as_literal().filter(|value| !value.is_null()).cloned();
         let compare = |operand: &Expr, operator: Operator, value: &Expr, negated: bool| match if negated {
@@ -104,12 +127,12 @@ impl Predicate {
             Some(if is_and { Self::And(parts) } else { Self::Or(parts) })
         };
         match filter {
-            Expr::Not(inner) => Self::translate(inner, !negated, columns),
+            Expr::Not(inner) => Self::translate(inner, !negated, operands),
             Expr::Column(_) => test(filter, Test::In(vec![ScalarValue::from(!negated)])),
             Expr::IsNull(operand) => test(operand, if negated { Test::IsNotNull } else { Test::IsNull }),
             Expr::IsNotNull(operand) => test(operand, if negated { Test::IsNull } else { Test::IsNotNull }),
             Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
-                let sides = [left, right].map(|side| Self::translate(side, negated, columns));
+                let sides = [left, right].map(|side| Self::translate(side, negated, operands));
                 join((*op == Operator::And) != negated, sides.into())
             }
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
@@ -134,7 +157,7 @@ impl Predicate {
     #[recursive::recursive]
     pub fn is_exact(&self) -> bool {
         match self {
-            Self::Unknown => false,
+            Self::Unknown | Self::Test { test: Test::Through(..), .. } => false,
             Self::And(parts) | Self::Or(parts) => parts.iter().all(Self::is_exact),
             Self::Test { .. } => true,
         }

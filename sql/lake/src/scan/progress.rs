@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use parking_lot::Mutex;
 
+use crate::ByteCache;
+
 /// The live counters of one scan.
 #[derive(Debug)]
 pub(crate) struct Progress {
@@ -39,16 +41,16 @@ impl Progress {
 }
 
 /// The lake scans of one statement. They find it among the extensions of their session's configuration.
-#[derive(Debug)]
-pub struct ScanWatch {
+pub struct LakeScans {
     /// Without pruning, every file, row group and page is read. The answer is the same.
     pub(crate) prunes: bool,
+    pub(crate) cache: Option<Arc<dyn ByteCache>>,
     scans: Mutex<Vec<Arc<Progress>>>,
 }
 
-impl ScanWatch {
-    pub fn new(prunes: bool) -> Self {
-        Self { prunes, scans: Mutex::default() }
+impl LakeScans {
+    pub fn new(prunes: bool, cache: Option<Arc<dyn ByteCache>>) -> Self {
+        Self { prunes, cache, scans: Mutex::default() }
     }
 
     pub(crate) fn add(&self, scan: &Arc<Progress>) {

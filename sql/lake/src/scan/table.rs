@@ -17,7 +17,8 @@ use drumlin_types::{Result, Type, bail};
 use itertools::Itertools;
 
 use super::exec::{LakeScanExec, ScanPlan};
-use super::{Condition, FileSet, Predicate, ScanWatch};
+use super::predicate::Operands;
+use super::{Condition, FileSet, LakeScans, Predicate};
 use crate::IcebergTable;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -111,12 +112,12 @@ impl TableProvider for LakeTable {
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let (mut conditions, mut predicates) = (Vec::new(), Vec::new());
         for filter in filters.iter().flat_map(split_conjunction) {
-            let predicate = Predicate::new(filter, &self.columns);
+            let predicate = Predicate::new(filter, &Operands { schema: &self.schema, session });
             conditions.push(self.condition(filter, predicate.is_exact(), session)?);
             predicates.push(predicate);
         }
-        let watch = session.config().get_extension::<ScanWatch>();
-        let prunes = watch.as_ref().is_none_or(|watch| watch.prunes);
+        let scans = session.config().get_extension::<LakeScans>();
+        let prunes = scans.as_ref().is_none_or(|scans| scans.prunes);
         let predicate = if prunes { Predicate::And(predicates) } else { Predicate::Unknown };
         let listing = self.files.files(&predicate).await?;
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
@@ -124,7 +125,7 @@ impl TableProvider for LakeTable {
         let (name, columns, filters) = (self.name.clone(), Arc::clone(&self.columns), filters.to_vec());
         let plan = ScanPlan { name, columns, listing, filters, conditions, predicate, limit };
         let scan = LakeScanExec::new(plan, projection, schema, session.config().target_partitions());
-        watch.iter().for_each(|watch| watch.add(&scan.progress));
+        scans.iter().for_each(|scans| scans.add(&scan.progress));
         Ok(Arc::new(scan))
     }
 }

@@ -105,8 +105,9 @@ impl Object {
             }
             Place::S3(key) => {
                 let range = (self.size > TAIL_BYTES).then_some(GetRange::Suffix(TAIL_BYTES));
-                let s3::Fetched { bytes: tail, size, e_tag } = key.get(range, None).await?;
-                Ok(OpenObject { location, size, handle: Handle::S3 { key, e_tag, tail } })
+                let s3::Fetched { bytes: tail, size, e_tag, endpoint } = key.get(range, None).await?;
+                let version = e_tag.as_ref().map(|e_tag| format!("{:?}", (endpoint, &location, e_tag, size)));
+                Ok(OpenObject { location, size, handle: Handle::S3 { key, e_tag, version, tail } })
             }
         }
     }
@@ -121,7 +122,13 @@ pub(crate) struct OpenObject {
 
 enum Handle {
     Local(Arc<File>),
-    S3 { key: s3::Key, e_tag: Option<String>, tail: Bytes },
+    S3 {
+        key: s3::Key,
+        e_tag: Option<String>,
+        /// Names these contents in a cache. Opening the object has shown that the reader may see them.
+        version: Option<String>,
+        tail: Bytes,
+    },
 }
 
 impl OpenObject {
@@ -138,29 +145,65 @@ impl OpenObject {
         }
         match &self.handle {
             Handle::Local(file) => read_file(file, range).map_err(|cause| file_error(&self.location, cause)),
-            Handle::S3 { key, e_tag, tail } => {
+            Handle::S3 { key, e_tag, tail, .. } => {
                 let tail_start = self.size.saturating_sub(tail.len() as u64);
                 if range.start >= tail_start {
                     return Ok(tail.slice((range.start - tail_start) as usize..(range.end - tail_start) as usize));
                 }
-                Ok(key.get(Some(range.into()), e_tag.as_deref()).await?.bytes)
+                let bytes = key.get(Some(range.clone().into()), e_tag.as_deref()).await?.bytes;
+                if bytes.len() as u64 != range.end - range.start {
+                    bail!(IO_ERROR, "the server gave the wrong bytes of \"{}\"", self.location);
+                }
+                Ok(bytes)
             }
         }
     }
 
-    /// Pieces that cover `ranges`, each with its offset, in order.
-    pub async fn read_pieces(&self, mut ranges: Vec<Range<u64>>) -> Result<Vec<(u64, Bytes)>> {
+    /// The bytes of each of `ranges`, with its offset, in no order.
+    pub async fn read_pieces(
+        &self,
+        mut ranges: Vec<Range<u64>>,
+        cache: Option<&dyn ByteCache>,
+    ) -> Result<Vec<(u64, Bytes)>> {
+        let cache = match &self.handle {
+            Handle::S3 { version, .. } => cache.zip(version.as_deref()),
+            Handle::Local(_) => None,
+        };
+        let name = |version: &str, range: &Range<u64>| format!("{range:?} {version}");
+        let mut pieces = Vec::new();
+        ranges.retain(|range| {
+            let kept = cache.and_then(|(cache, version)| cache.get(&name(version, range)));
+            kept.map(|bytes| pieces.push((range.start, bytes))).is_none()
+        });
         ranges.sort_by_key(|range| range.start);
-        ranges.dedup_by(|next, merged| {
+        let mut requests = ranges.clone();
+        requests.dedup_by(|next, merged| {
             let is_near = next.start <= merged.end.saturating_add(GAP_BYTES_MAX);
             if is_near {
                 merged.end = merged.end.max(next.end);
             }
             is_near
         });
-        let read = |range: Range<u64>| async move { Ok((range.start, self.read(range).await?)) };
-        stream::iter(ranges).map(read).buffered(REQUESTS_PER_READ_MAX).try_collect().await
+        let read = |range: Range<u64>| async move { Ok::<_, Error>((range.start, self.read(range).await?)) };
+        let replies: Vec<_> = stream::iter(requests).map(read).buffered(REQUESTS_PER_READ_MAX).try_collect().await?;
+        for range in ranges {
+            let (start, reply) = &replies[replies.partition_point(|(start, _)| *start <= range.start) - 1];
+            let bytes = reply.slice((range.start - start) as usize..(range.end - start) as usize);
+            if let Some((cache, version)) = cache {
+                // A slice would keep more alive than the cache counts.
+                let is_own_buffer = bytes.len() == reply.len() && bytes.len() as u64 > 4 * TAIL_BYTES;
+                cache.keep(name(version, &range), if is_own_buffer { bytes.clone() } else { bytes.to_vec().into() });
+            }
+            pieces.push((range.start, bytes));
+        }
+        Ok(pieces)
     }
+}
+
+/// Keeps pieces of remote objects between statements, within a limit of its own.
+pub trait ByteCache: Send + Sync {
+    fn get(&self, name: &str) -> Option<Bytes>;
+    fn keep(&self, name: String, bytes: Bytes);
 }
 
 pub(crate) fn read_file(file: &File, range: Range<u64>) -> io::Result<Bytes> {

@@ -147,6 +147,7 @@ pub(super) struct Fetched {
     /// Of the whole object.
     pub size: u64,
     pub e_tag: Option<String>,
+    pub endpoint: Option<String>,
 }
 
 impl Key {
@@ -164,10 +165,11 @@ impl Key {
     pub async fn get(&self, range: Option<GetRange>, e_tag: Option<&str>) -> Result<Fetched> {
         let options = GetOptions { range, if_match: e_tag.map(str::to_owned), ..GetOptions::default() };
         let options = &options;
+        let endpoint = &self.access.settings(&self.location).await?.endpoint;
         self.request(|store| async move {
             let reply = store.get_opts(&self.path, options.clone()).await?;
             let (size, e_tag) = (reply.meta.size, reply.meta.e_tag.clone());
-            Ok(Fetched { bytes: reply.bytes().await?, size, e_tag })
+            Ok(Fetched { bytes: reply.bytes().await?, size, e_tag, endpoint: endpoint.clone() })
         })
         .await
     }

@@ -60,7 +60,11 @@ impl Dialect {
         let has_quoted_header = text.lines().next().is_some_and(|line| fields(line).all(is_quoted));
         let has_doubled_quote =
             text.lines().flat_map(fields).any(|field| is_quoted(field) && field[1..field.len() - 1].contains("\"\""));
-        if is_even(&quoted) && (has_quoted_header || has_doubled_quote || !is_even(&escaped)) { quoted } else { escaped }
+        if is_even(&quoted) && (has_quoted_header || has_doubled_quote || !is_even(&escaped)) {
+            quoted
+        } else {
+            escaped
+        }
     }
 
     /// The number of fields in each of the first rows that is not blank.

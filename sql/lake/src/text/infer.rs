@@ -29,14 +29,16 @@ pub(super) struct Sample<'a> {
     /// The column's position in the file.
     field: usize,
     declared: Option<Type>,
+    /// The declared type is only that of a load's target, to which the values could also be cast.
+    is_cast_later: bool,
     /// Each with its line, trimmed and not NULL.
     texts: Vec<(usize, Cow<'a, str>)>,
     json: Vec<Json<'a>>,
 }
 
 impl<'a> Sample<'a> {
-    pub fn new(field: usize, declared: Option<Type>) -> Self {
-        Self { field, declared, texts: Vec::new(), json: Vec::new() }
+    pub fn new(field: usize, declared: Option<Type>, is_cast_later: bool) -> Self {
+        Self { field, declared, is_cast_later, texts: Vec::new(), json: Vec::new() }
     }
 
     pub fn push(&mut self, line: usize, field: &Field<'a>) {
@@ -133,7 +135,10 @@ impl<'a> Sample<'a> {
         } else {
             Type::Text
         };
-        Ok(Reading { ty: self.declared.clone().unwrap_or(found), date_order, decimal: decimal.unwrap_or('.') })
+        // A cast takes `1.0` for an integer and a timestamp for a date, which their own readers refuse.
+        let needs_cast = |ty: &Type| ty.is_integer() && found.is_number() || *ty == Type::Date && is_temporal(&found);
+        let declared = self.declared.clone().filter(|ty| !(self.is_cast_later && needs_cast(ty)));
+        Ok(Reading { ty: declared.unwrap_or(found), date_order, decimal: decimal.unwrap_or('.') })
     }
 }
 
@@ -147,7 +152,8 @@ pub(super) fn refuse_stray_rows(samples: &[Sample], first_line: usize, last_line
         let is_total = || TOTAL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text.trim_end_matches(':')));
         if *line == first_line && starts_with_words || *line == last_line && is_total() {
             let cause = format!("\"{text}\" is unlike the other values here, as in a second header or a total");
-            return Err(Fault::malformed(*line, Some(sample.field), cause).with_hint(format!("Remove the row, {AS_TEXT_HINT}.")));
+            return Err(Fault::malformed(*line, Some(sample.field), cause)
+                .with_hint(format!("Remove the row, {AS_TEXT_HINT}.")));
         }
     }
     Ok(())

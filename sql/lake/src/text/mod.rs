@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use drumlin_types::json::Json;
-use drumlin_types::{Format, Result, error};
+use drumlin_types::{Format, Result, Type, error};
 use futures::future::ready;
 use futures::{FutureExt, StreamExt, stream};
 use itertools::Itertools;
@@ -45,6 +45,7 @@ const SAMPLE_FIELDS_MAX: usize = 200_000;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TextOptions {
     pub structure: Option<Vec<Column>>,
+    pub targets: Vec<Target>,
     pub compression: Option<Compression>,
     pub has_header: Option<bool>,
     pub delimiter: Option<u8>,
@@ -54,6 +55,14 @@ pub(crate) struct TextOptions {
     pub decimal_separator: Option<char>,
     /// Gives the zone of times that name none.
     pub format: Format,
+}
+
+/// The type of the table's column that a file's column is loaded into.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// Of the file's column. Without it, the target goes by its position.
+    pub name: Option<String>,
+    pub ty: Type,
 }
 
 #[derive(Clone)]
@@ -109,14 +118,11 @@ impl TextTable {
         let location = &blocks.file.location;
         self.names = declared.unwrap_or_else(|| header.names.clone());
         let fields = self.fields(&header, location)?;
-        let types = self
-            .options
-            .structure
-            .iter()
-            .flatten()
-            .map(|column| Some(column.ty.clone()))
-            .chain(std::iter::repeat(None));
-        let mut samples = fields.iter().zip(types).map(|(field, ty)| Sample::new(*field, ty)).collect_vec();
+        let sample = |(column, field): (usize, &usize)| match &self.options.structure {
+            Some(columns) => Sample::new(*field, Some(columns[column].ty.clone()), false),
+            None => Sample::new(*field, self.target(column), true),
+        };
+        let mut samples = fields.iter().enumerate().map(sample).collect_vec();
 
         let (mut rows, mut first_line, mut last_line) = (0, None, 0);
         if let Some(block) = &block {
@@ -130,7 +136,8 @@ impl TextTable {
             sampled.map_err(|fault| fault.locate(location, &header.names))?;
         }
         if let (Some(_), Some(first_line)) = (header.names_line, first_line) {
-            refuse_stray_rows(&samples, first_line, last_line).map_err(|fault| fault.locate(location, &header.names))?;
+            refuse_stray_rows(&samples, first_line, last_line)
+                .map_err(|fault| fault.locate(location, &header.names))?;
         }
         let delimiter = header.dialect.map(|dialect| dialect.delimiter);
         self.readings =
@@ -140,6 +147,14 @@ impl TextTable {
             self.options.has_header = Some(header.names_line.is_some());
         }
         Ok(rows > 0)
+    }
+
+    fn target(&self, column: usize) -> Option<Type> {
+        let targets = self.options.targets.iter().enumerate().filter(|(position, target)| match &target.name {
+            Some(name) => name.eq_ignore_ascii_case(&self.names[column]),
+            None => *position == column,
+        });
+        targets.exactly_one().ok().map(|(_, target)| target.ty.clone())
     }
 
     pub fn columns(&self) -> Vec<Column> {
@@ -235,15 +250,16 @@ impl Parser {
         let has_escapes = self.header.dialect.is_some_and(|dialect| !dialect.has_quotes);
         let (stored, constant): (Vec<_>, Vec<_>) =
             self.request.needed_columns().into_iter().partition(|column| *column < readings.len());
-        let builder =
-            |column: &usize| ColumnBuilder::new(&readings[*column], &options.format, has_escapes);
+        let builder = |column: &usize| ColumnBuilder::new(&readings[*column], &options.format, has_escapes);
         let (mut builders, mut rows) = (stored.iter().map(builder).collect_vec(), 0);
         let parsed = self.header.for_each_row(block, &mut |line, row| {
             for (builder, field) in builders.iter_mut().zip(stored.iter().map(|column| self.fields[*column])) {
-                builder.push(&row[field]).map_err(|error| match options.structure {
-                    Some(_) => Fault { line, field: Some(field), error },
-                    None => Fault { line, field: Some(field), error }
-                        .with_hint("The type was found from the first rows. A structure can set another."),
+                builder.push(&row[field]).map_err(|error| {
+                    match options.structure.is_some() || !options.targets.is_empty() {
+                        true => Fault { line, field: Some(field), error },
+                        false => Fault { line, field: Some(field), error }
+                            .with_hint("The type was found from the first rows. A structure can set another."),
+                    }
                 })?;
             }
             rows += 1;

@@ -63,7 +63,9 @@ impl WriteBinder<'_> {
         let Some(query) = &insert.source else { return Ok((Source::Row { values: vec![] }, vec![])) };
         let mut positions = target.positions(&insert.columns)?;
         let columns = positions.iter().map(|&position| target.table.columns[position].clone()).collect_vec();
-        let bound = self.binder.insert_source(query, &columns, &|given| target.default(positions[given]))?;
+        let bound = crate::lake::loading_into(self.scope, query, &columns, || {
+            self.binder.insert_source(query, &columns, &|given| target.default(positions[given]))
+        })?;
         if bound.columns.len() < insert.columns.len() {
             bail!(SYNTAX_ERROR, "INSERT has more target columns than expressions");
         }
