@@ -102,6 +102,21 @@ def test_columns_and_indexes_can_be_declared_and_writes_are_refused(db: Drumlin,
         assert db.refusal(write).startswith("42809")
 
 
+def test_what_pg_dump_reads_makes_the_same_follower(db: Drumlin, new_table: NewTable) -> None:
+    table, name = new_table()
+    table.append(numbered([1]))
+    db(f"CREATE MATERIALIZED VIEW copy (name String, id Int32) ENGINE = MergeTree ORDER BY id AS SELECT * FROM {name}")
+    db("ALTER TABLE copy MODIFY REFRESH EVERY 1 HOUR 30 MINUTES")
+    db("SET restrict_nonsystem_relation_kind = 'foreign-table'")
+    assert db("SELECT relname FROM pg_class WHERE relnamespace = 'unity'::regnamespace") == []
+    [(options, query)] = db("SELECT reloptions, pg_get_viewdef(oid) FROM pg_class WHERE relname = 'copy'")
+    options = ", ".join("{} = $${}$$".format(*option.split("=", 1)) for option in options)
+    db(f"CREATE MATERIALIZED VIEW restored WITH ({options}) AS {query}")
+    assert db("DESCRIBE restored") == db("DESCRIBE copy") and db("SELECT * FROM restored") == [("row 1", 1)]
+    db("ALTER TABLE copy REMOVE REFRESH")
+    assert db("SELECT name, refresh_seconds FROM system.followers ORDER BY 1") == [("copy", None), ("restored", 5400)]
+
+
 def test_a_query_that_is_not_row_by_row_is_rebuilt(db: Drumlin, new_table: NewTable) -> None:
     table, name = new_table()
     queries = ["SELECT count() FROM {}", "SELECT DISTINCT id FROM {}", "SELECT id FROM {} LIMIT 1"]

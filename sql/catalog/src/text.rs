@@ -171,6 +171,14 @@ impl Catalog {
         })
     }
 
+    /// What a materialized view declares that PostgreSQL's DDL cannot say, as options of `WITH (...)`.
+    pub fn view_options(&self, relation: &Relation) -> Vec<String> {
+        let (Some(table), Some(view)) = (relation.as_table(), relation.materialized()) else { return Vec::new() };
+        let columns = relation.columns.iter().map(|column| self.column_definition(column, true)).join(", ");
+        let interval = view.refresh_seconds.map(|seconds| format!("refresh_every={}", period_text(seconds)));
+        table.has_engine.then(|| format!("columns={columns}")).into_iter().chain(interval).collect()
+    }
+
     fn column_definition(&self, column: &Column, has_engine: bool) -> String {
         let is_clickhouse_type = Type::parse(&column.ty.to_string()).ok().as_ref() != Some(&column.ty);
         let mut words = match has_engine || is_clickhouse_type {

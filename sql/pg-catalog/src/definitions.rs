@@ -1,8 +1,8 @@
 //! Constraints, indexes, defaults and views as PostgreSQL describes them.
 
 use drumlin_catalog::{
-    Check, Column, ColumnValue, Index, IndexOrigin, Nulls, Oid, Relation, RelationKind, Term, clickhouse_type_name,
-    storage_options,
+    Catalog, Check, Column, ColumnValue, Index, IndexOrigin, Nulls, Oid, Relation, RelationKind, Term,
+    clickhouse_type_name, storage_options,
 };
 use drumlin_syntax::{quote_identifier, quote_literal};
 use drumlin_types::Type;
@@ -160,6 +160,13 @@ impl Viewpoint {
     pub(crate) fn view_definition(&self, view: &Relation) -> Option<String> {
         let query = view.query().filter(|_| self.is_stored(view))?;
         let text = self.catalog.query_text(query).ok()?;
+        if let Some(stored) = view.materialized().filter(|stored| stored.results != query.column_names) {
+            let item = |(result, column): (&String, &Column)| {
+                format!("{} AS {}", quote_identifier(result), quote_identifier(&column.name))
+            };
+            let items = stored.results.iter().zip(&view.columns).map(item).join(", ");
+            return Some(format!(" SELECT {items}\n   FROM ({text}) {};", quote_identifier(&view.name)));
+        }
         if view.columns.iter().map(|column| &column.name).eq(&query.column_names) {
             return Some(format!(" {text};"));
         }
@@ -169,13 +176,16 @@ impl Viewpoint {
 }
 
 /// `pg_class.reloptions`: what PostgreSQL's own DDL cannot say of a relation. pg_dump writes it into `WITH (...)`.
-pub(crate) fn options(relation: &Relation) -> Option<Vec<String>> {
+pub(crate) fn options(catalog: &Catalog, relation: &Relation) -> Option<Vec<String>> {
     let options: Vec<String> = match &relation.kind {
         RelationKind::View(view) if view.security_invoker => vec!["security_invoker=true".to_owned()],
         RelationKind::Table(table) => {
             let types =
                 relation.columns.iter().filter(|_| table.materialized.is_none()).filter_map(exact_type).join(", ");
-            storage_options(table).chain((!types.is_empty()).then(|| format!("column_types={types}"))).collect()
+            storage_options(table)
+                .chain(catalog.view_options(relation))
+                .chain((!types.is_empty()).then(|| format!("column_types={types}")))
+                .collect()
         }
         _ => Vec::new(),
     };

@@ -71,6 +71,8 @@ fn check_applies(relation: &Relation, action: &TableAction) -> Result<()> {
         RenameColumn { .. } | ModifySettings(_) | ResetSettings(_) => relation.as_sequence().is_none(),
         AddIndex { .. } | DropIndex { .. } | MaterializeIndex { .. } => relation.as_table().is_some(),
         ModifyOrderBy(_) => relation.as_table().is_some(),
+        ModifyRefresh(_) if relation.materialized().is_some() => true,
+        ModifyRefresh(_) => return Err(wrong_kind(&relation.name, ObjectKind::MaterializedView)),
         _ => relation.object_kind() == ObjectKind::Table,
     };
     if applies { Ok(()) } else { Err(wrong_kind(&relation.name, ObjectKind::Table)) }
@@ -159,6 +161,9 @@ async fn apply(cx: &mut StatementContext, relation: &Arc<Relation>, action: &Tab
             draft.set_ttl(ttl.as_ref())?;
             let saved = draft.save(cx).await?;
             return delete_expired(cx, &saved).await;
+        }
+        TableAction::ModifyRefresh(seconds) => {
+            draft.table()?.materialized.iter_mut().for_each(|view| view.refresh_seconds = *seconds);
         }
         TableAction::MaterializeTtl => return delete_expired(cx, relation).await,
         TableAction::ModifySettings(settings) => {

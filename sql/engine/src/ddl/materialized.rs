@@ -28,6 +28,9 @@ pub(super) async fn create(
     (view, storage): (&CreateView, &Storage),
     (query, results): (StoredQuery, &[Column]),
 ) -> Result<Option<u64>> {
+    if storage.ttl.is_some() {
+        bail!(FEATURE_NOT_SUPPORTED, "a materialized view cannot have a TTL: filter its query instead");
+    }
     let mut draft = Draft::new_table(&cx.scope, schema, name, storage.has_engine);
     draft.declare(&view.elements)?;
     let declared = draft.relation.columns.iter().map(|column| column.name.clone()).collect_vec();

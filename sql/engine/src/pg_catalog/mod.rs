@@ -95,7 +95,13 @@ impl Live for Running {
     }
 
     fn other_relations(&self) -> Vec<Arc<Relation>> {
-        let mut relations = lake::listed_relations(&self.server.lake, &self.namespace);
+        // pg_dump sets this. It would otherwise take lake tables for stored ones, and copy their rows.
+        let restricted =
+            self.session.current_settings().show(&self.namespace.catalog, "restrict_nonsystem_relation_kind");
+        let mut relations = match restricted.is_some_and(|kinds| kinds.contains("foreign-table")) {
+            true => Vec::new(),
+            false => lake::listed_relations(&self.server.lake, &self.namespace),
+        };
         // Only the tables that the role may read are listed.
         for table in
             relations.iter_mut().map(Arc::make_mut).filter(|table| !self.namespace.authority.acts_as(table.owner))

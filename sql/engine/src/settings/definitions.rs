@@ -215,7 +215,7 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
     hint("parallel_tuple_cost", "0.1", Kind::Text),
     hint("plan_cache_mode", "auto", choice(&["auto", "force_generic_plan", "force_custom_plan"])),
     hint("random_page_cost", "4", Kind::Text),
-    hint("restrict_nonsystem_relation_kind", "", Kind::Text),
+    setting("restrict_nonsystem_relation_kind", "", Kind::Text, "With foreign-table, pg_catalog lists no lake tables."),
     hint("row_security", "on", Kind::Bool),
     hint("seq_page_cost", "1", Kind::Text),
     hint("session_replication_role", "origin", choice(&["origin", "replica", "local"])),

@@ -57,7 +57,7 @@ pub(super) fn classes(view: &Viewpoint, rows: &mut Rows) {
             relispopulated: table.and_then(|table| table.materialized.as_ref()).is_none_or(|view| view.refreshed_at.is_some()),
             relreplident: if table.is_some() { 'd' } else { 'n' },
             relacl: view.acl(&relation.acl, relation.owner, kind),
-            reloptions: options(relation),
+            reloptions: options(&view.catalog, relation),
         );
     }
     for (table, index) in view.indexes() {

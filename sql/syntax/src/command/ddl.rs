@@ -396,6 +396,8 @@ pub enum TableAction {
     /// `None` removes it.
     ModifyTtl(Option<Expression>),
     MaterializeTtl,
+    /// The seconds between a materialized view's refreshes.
+    ModifyRefresh(Option<u32>),
     ModifySettings(Options),
     ResetSettings(Vec<String>),
     ModifyComment(String),

@@ -205,7 +205,7 @@ impl Reader {
         let query = self.query_text()?;
         let with_no_data = materialized && self.with_no_data();
         self.refuse_any(&["WITH CHECK OPTION", "WITH LOCAL CHECK OPTION", "WITH CASCADED CHECK OPTION"])?;
-        Ok(CreateView {
+        let mut view = CreateView {
             name,
             or_replace,
             if_not_exists,
@@ -217,11 +217,12 @@ impl Reader {
             elements,
             refresh_seconds,
             with_no_data,
-        })
+        };
+        super::dumped::apply_view_options(&mut view).map(|()| view)
     }
 
     /// The seconds of `1 HOUR 30 MINUTES`.
-    fn period(&mut self) -> Result<u32> {
+    pub(super) fn period(&mut self) -> Result<u32> {
         let mut seconds = 0_i64;
         while seconds == 0 || self.is_at_number() {
             let count = self.integer()?;

@@ -4,7 +4,7 @@ use drumlin_types::{Result, bail};
 
 use super::reader::Reader;
 use crate::lexer::tokenize;
-use crate::{CreateTable, Storage, TableElement};
+use crate::{CreateTable, CreateView, Storage, TableElement};
 
 const COLUMN_TYPES: &str = "column_types";
 
@@ -49,6 +49,20 @@ pub(super) fn apply_column_types(table: &mut CreateTable) -> Result<()> {
                 bail!(SYNTAX_ERROR, "{COLUMN_TYPES} takes only a type, NOT NULL and CODEC for each column");
             }
             (column.data_type, column.nullable, column.codec) = (exact.data_type, exact.nullable, exact.codec);
+        }
+    }
+    Ok(())
+}
+
+/// Gives a materialized view the `columns` and the `refresh_every` that its options name.
+pub(super) fn apply_view_options(view: &mut CreateView) -> Result<()> {
+    let Some(storage) = &mut view.storage else { return Ok(()) };
+    for (name, text) in storage.settings.extract_if(.., |(name, _)| name == "columns" || name == "refresh_every") {
+        if name == "columns" {
+            let columns = read_option(&text, |reader| reader.list(Reader::column))?;
+            view.elements = columns.into_iter().map(|column| TableElement::Column(column.into())).collect();
+        } else {
+            view.refresh_seconds = Some(read_option(&text, Reader::period)?);
         }
     }
     Ok(())
