@@ -7,6 +7,7 @@ mod access;
 mod cases;
 mod harness;
 mod limits;
+mod partitioning;
 mod protocol;
 mod query_property;
 mod scan_property;

@@ -51,7 +51,7 @@ impl Run {
     }
 
     #[track_caller]
-    fn is_refused(self, advice: &str) {
+    fn fails_with(self, advice: &str) {
         let output = self.ends(false);
         assert!(output.contains(advice), "{output}");
     }
@@ -75,15 +75,15 @@ const GIVEN: &[(&str, &str)] = &[("DRUMLIN_PASSWORD", "given")];
 #[test]
 fn the_first_password_is_printed_once_and_can_be_reset() {
     let home = TempDir::new().unwrap();
-    drumlin(home.path(), "reset-password", &[]).is_refused("not a Drumlin data folder");
+    drumlin(home.path(), "reset-password", &[]).fails_with("not a Drumlin data folder");
     let first = drumlin(home.path(), SERVE, &[]);
     let password = first.printed("psql postgresql://postgres:(.+)@");
     first.connect(&password).unwrap().run("ALTER ROLE postgres VALID UNTIL '2001-01-01'");
     assert_eq!(home.path().join("drumlin-data").metadata().unwrap().permissions().mode() & 0o777, 0o700);
-    drumlin(home.path(), "reset-password", &[]).is_refused("in use by another server");
+    drumlin(home.path(), "reset-password", &[]).fails_with("in use by another server");
     first.stop();
 
-    drumlin(home.path(), "reset-password --user nobody", &[]).is_refused("does not exist");
+    drumlin(home.path(), "reset-password --user nobody", &[]).fails_with("does not exist");
     let reset = drumlin(home.path(), "reset-password", &[]).ends(true);
     let new_password = reset.trim().rsplit(' ').next().unwrap();
     let second = drumlin(home.path(), SERVE, GIVEN);
@@ -114,22 +114,22 @@ fn a_start_that_fails_says_what_to_do() {
     let home = TempDir::new().unwrap();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port();
-    drumlin(home.path(), &format!("serve --port {port}"), &[]).is_refused("Choose another port with --port");
-    drumlin(home.path(), &format!("{SERVE} --metrics-port {port}"), &[]).is_refused("another --metrics-port");
-    drumlin(home.path(), "serve --port 0 --memory-limit 4", &[]).is_refused("such as 512MiB");
+    drumlin(home.path(), &format!("serve --port {port}"), &[]).fails_with("Choose another port with --port");
+    drumlin(home.path(), &format!("{SERVE} --metrics-port {port}"), &[]).fails_with("another --metrics-port");
+    drumlin(home.path(), "serve --port 0 --memory-limit 4", &[]).fails_with("such as 512MiB");
     assert_eq!(fs::read_dir(home.path()).unwrap().count(), 0);
 
     fs::write(home.path().join("file"), "").unwrap();
-    drumlin(home.path(), "serve --port 0 --data file", &[]).is_refused("Give --data a folder");
+    drumlin(home.path(), "serve --port 0 --data file", &[]).fails_with("Give --data a folder");
 
     let first = drumlin(home.path(), SERVE, GIVEN);
     let mut client = first.connect("given").unwrap();
-    drumlin(home.path(), SERVE, &[]).is_refused("in use by another server");
+    drumlin(home.path(), SERVE, &[]).fails_with("in use by another server");
     assert_eq!(client.number("SELECT 1"), 1);
     first.stop();
 
     fs::write(home.path().join("drumlin-data/format"), "Drumlin data folder, format 999\n").unwrap();
-    drumlin(home.path(), SERVE, &[]).is_refused("upgrade Drumlin");
+    drumlin(home.path(), SERVE, &[]).fails_with("upgrade Drumlin");
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn check_names_a_damaged_part() {
     let mut bytes = fs::read(&part).unwrap();
     bytes[5000] ^= 1;
     fs::write(&part, bytes).unwrap();
-    drumlin(server.folder(), "check --data data", &[]).is_refused(part.file_name().unwrap().to_str().unwrap());
+    drumlin(server.folder(), "check --data data", &[]).fails_with(part.file_name().unwrap().to_str().unwrap());
 }
 
 #[test]

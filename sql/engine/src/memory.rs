@@ -140,7 +140,10 @@ impl QueryMemory {
     /// How far reservations may go for a consumer that has found them used up.
     fn overdraft_percent(&self, consumer: &MemoryConsumer, is_large: bool, bytes: usize) -> usize {
         let merges_runs = consumer.name().starts_with("ExternalSorterMerge");
-        if merges_runs || consumer.can_spill() || consumer.name().starts_with("SortPreservingMerge") {
+        let is_part_of_spill =
+            merges_runs || consumer.can_spill() || consumer.name().starts_with("SortPreservingMerge");
+        let has_own_limit = self.own.bytes_max < self.shared.pool.bytes_max;
+        if is_part_of_spill || !(is_large || has_own_limit) {
             return match drumlin_heap::has_room(bytes) {
                 false => 0,
                 // It opens spilled runs until it is refused.
@@ -148,7 +151,6 @@ impl QueryMemory {
                 true => usize::MAX,
             };
         }
-        let has_own_limit = self.own.bytes_max < self.shared.pool.bytes_max;
         let fits = drumlin_heap::used().saturating_add(bytes) <= self.shared.process_bytes_max;
         if fits && !has_own_limit { OVERDRAFT_PERCENT } else { 0 }
     }

@@ -25,7 +25,11 @@ pub(crate) fn watch_memory(server: &Weak<Server>, limit: usize) {
         std::thread::sleep(TICK);
         let used = drumlin_heap::used();
         idle_ticks = if std::mem::replace(&mut last_used, used) == used { idle_ticks + 1 } else { 0 };
-        if idle_ticks == IDLE_TICKS || (idle_ticks == 0 && resident_bytes().is_some_and(|resident| resident > limit)) {
+        let resident = if idle_ticks == 0 { resident_bytes().unwrap_or(0) } else { 0 };
+        if resident > limit / 2 {
+            forgo_huge_pages();
+        }
+        if resident > limit || idle_ticks == IDLE_TICKS {
             drumlin_heap::trim();
         }
         idle_ticks = idle_ticks.min(IDLE_TICKS + 1);
@@ -45,6 +49,15 @@ fn stop_largest_statement(server: &Server, limit: usize) -> bool {
     let detail = format!("The server is over its limit of {limit} bytes, and this statement holds the most: {bytes}.");
     activity.stop(error!(OUT_OF_MEMORY, "out of memory").with_detail(detail));
     true
+}
+
+/// Huge pages are faster, but each is resident as a whole, which can double what the process takes.
+fn forgo_huge_pages() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this request takes only integers.
+    unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, 1_usize, 0_usize, 0_usize, 0_usize);
+    }
 }
 
 /// Only Linux tells.

@@ -112,6 +112,10 @@ impl Session {
         if self.prepared.contains_key(name) {
             bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
         }
+        // Nothing else bounds what an idle session keeps.
+        if !name.is_empty() && !drumlin_heap::has_room(0) {
+            bail!(OUT_OF_MEMORY, "out of memory for prepared statement \"{name}\"");
+        }
         let without_plan = |columns| {
             let as_text = |ty: &Type| if *ty == Type::Unknown { Type::Text } else { ty.clone() };
             Description { parameter_types: declared.iter().map(as_text).collect(), columns }
