@@ -52,6 +52,7 @@ impl From<drumlin_text::Error> for Error {
     fn from(error: drumlin_text::Error) -> Self {
         match error {
             drumlin_text::Error::Source(source) => source.downcast().map_or_else(Self::External, |error| *error),
+            drumlin_text::Error::Canceled => Self::Canceled,
             other => Self::External(Box::new(other)),
         }
     }

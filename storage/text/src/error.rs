@@ -13,6 +13,8 @@ pub enum Error {
     Corrupt(&'static str),
     #[error("{0} is too large for a text column")]
     TooLarge(&'static str),
+    #[error("canceled")]
+    Canceled,
     /// A [`BlockSource`](crate::BlockSource) or the compressor failed.
     #[error(transparent)]
     Source(Box<dyn std::error::Error + Send + Sync>),

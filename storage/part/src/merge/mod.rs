@@ -9,25 +9,30 @@ mod order;
 mod source;
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread::ScopedJoinHandle;
 
 use roaring::RoaringBitmap;
 
 pub use moves::RowMoves;
 use moves::{Origin, SortedStretch};
 use order::MergeOrder;
-use source::{LiveRows, SliceSource};
+use source::{LiveRows, Slice, SliceSource};
 
 use crate::curve::{self, CurveScale};
 use crate::file::UnfinishedFiles;
 use crate::rows::{concat_arrays, sample_rows};
-use crate::write::{PartBuilder, SEGMENT_BYTES_MAX, segment_rows_max, sort};
+use crate::write::{EncodedSegment, PartBuilder, SEGMENT_BYTES_MAX, segment_rows_max, sort};
 use crate::{Cancel, Error, NextPath, PART_ROWS_MAX, Part, Reservation, Resources, Result, TableLayout};
 
 /// What a segment's order and its encoded columns take, beyond the rows themselves.
 const WORK_BYTES_PER_ROW: usize = 32;
 /// When memory is short, segments shrink down to this share of their usual size before the merge fails.
 const SHRINK_MAX: usize = 16;
+/// Segments that are encoded at once, if memory and threads allow. One alone would wait for its slowest column.
+const PARALLEL_SEGMENTS_MAX: usize = 4;
 
 #[derive(Clone)]
 pub struct MergeInput {
@@ -86,7 +91,10 @@ pub fn merge(
         });
         runs.extend(is_in_order.then(|| input.clone()));
     }
-    let (part, targets) = merger.merge_runs(&runs)?;
+    let threads = rayon::current_num_threads().min(PARALLEL_SEGMENTS_MAX).min((rows as usize).div_ceil(segment_rows));
+    let segment_bytes = segment_rows * (row_bytes + WORK_BYTES_PER_ROW);
+    let more = (1..threads).take_while(|_| reservation.resize(reservation.bytes() + segment_bytes).is_ok()).count();
+    let (part, targets) = merger.merge_runs(&runs, 1 + more)?;
     Ok(Merged { part: Some(part), moves: RowMoves::new(inputs, origins, targets) })
 }
 
@@ -167,45 +175,72 @@ impl Merger<'_> {
             }
             let order = sort(&source, source.rows(), &unindexed.key, &self.scales, self.cancel)?;
             let mut part = self.start_part(&unindexed, files)?;
-            part.push_segment(&source, &order, (order.len() * self.row_bytes) as u64, self.cancel)?;
+            let decoded_bytes = (order.len() * self.row_bytes) as u64;
+            part.push(EncodedSegment::new(&unindexed, &source, &order, decoded_bytes, self.cancel)?)?;
             stretches.push(SortedStretch::new(first_rank, runs.len(), &order));
             runs.push(MergeInput { part: part.finish(self.resources, false)?, deleted: None });
             first_rank += order.len() as u32;
         }
     }
 
-    /// Also returns, for each run, the rows of the new part that came from it.
-    fn merge_runs(&mut self, runs: &[MergeInput]) -> Result<(Arc<Part>, Vec<RoaringBitmap>)> {
-        let (layout, mut files) = (self.layout, UnfinishedFiles::new(self.resources.disk.clone()));
+    /// Plans each segment while up to `parallel` earlier ones are encoded. Also returns, for each run, the rows of the
+    /// new part that came from it.
+    fn merge_runs(&mut self, runs: &[MergeInput], parallel: usize) -> Result<(Arc<Part>, Vec<RoaringBitmap>)> {
+        let (layout, cancel, row_bytes) = (self.layout, self.cancel, self.row_bytes);
+        let mut files = UnfinishedFiles::new(self.resources.disk.clone());
         let mut part = self.start_part(layout, &mut files)?;
-        let mut merge_order = MergeOrder::new(layout, &self.scales, runs, self.cancel)?;
-        let mut live: Vec<LiveRows> = runs.iter().map(LiveRows::new).collect();
-        let (mut targets, mut written) = (vec![RoaringBitmap::new(); runs.len()], 0);
-        loop {
-            let steps = merge_order.next_steps(self.segment_rows)?;
-            if steps.is_empty() {
-                break;
+        let mut planner = Planner {
+            order: MergeOrder::new(layout, &self.scales, runs, cancel)?,
+            live: runs.iter().map(LiveRows::new).collect(),
+            targets: vec![RoaringBitmap::new(); runs.len()],
+            planned_rows: 0,
+        };
+        std::thread::scope(|scope| {
+            let mut encoding = VecDeque::<ScopedJoinHandle<Result<EncodedSegment>>>::new();
+            let mut write = |thread: ScopedJoinHandle<Result<EncodedSegment>>| {
+                part.push(thread.join().unwrap_or_else(|panic| resume_unwind(panic))?)
+            };
+            while let Some((slices, order)) = planner.next_segment(self.segment_rows)? {
+                encoding.drain(..usize::from(encoding.len() == parallel)).try_for_each(&mut write)?;
+                encoding.push_back(scope.spawn(move || {
+                    let (source, decoded_bytes) = (SliceSource::new(layout, slices, cancel), order.len() * row_bytes);
+                    EncodedSegment::new(layout, &source, &order, decoded_bytes as u64, cancel)
+                }));
             }
-            // The source lists the stretches of all runs one after another.
-            let (mut next, mut slices, mut rows) = (vec![0; runs.len()], vec![], 0);
-            steps.iter().for_each(|step| next[step.run as usize] += step.rows);
-            for (next, live) in next.iter_mut().zip(&mut live) {
-                slices.extend(live.take(*next as usize));
-                (*next, rows) = (rows, rows + *next);
-            }
-            let mut order = Vec::with_capacity(rows as usize);
-            for step in steps {
-                let (next, target) = (&mut next[step.run as usize], written + order.len() as u32);
-                moves::record(&mut targets[step.run as usize], target, step.rows);
-                order.extend(*next..*next + step.rows);
-                *next += step.rows;
-            }
-            let source = SliceSource::new(layout, slices, self.cancel);
-            part.push_segment(&source, &order, (order.len() * self.row_bytes) as u64, self.cancel)?;
-            written += rows;
-        }
+            encoding.into_iter().try_for_each(write)
+        })?;
         let part = part.finish(self.resources, true)?;
         files.keep();
-        Ok((part, targets))
+        Ok((part, planner.targets))
+    }
+}
+
+/// Shares the rows of sorted runs out among segments.
+struct Planner<'a> {
+    order: MergeOrder<'a>,
+    live: Vec<LiveRows<'a>>,
+    targets: Vec<RoaringBitmap>,
+    planned_rows: u32,
+}
+
+impl<'a> Planner<'a> {
+    /// The stretches of all runs, one after another, and the order of their rows.
+    fn next_segment(&mut self, rows_max: usize) -> Result<Option<(Vec<Slice<'a>>, Vec<u32>)>> {
+        let steps = self.order.next_steps(rows_max)?;
+        let (mut next, mut slices, mut rows) = (vec![0; self.live.len()], vec![], 0);
+        steps.iter().for_each(|step| next[step.run as usize] += step.rows);
+        for (next, live) in next.iter_mut().zip(&mut self.live) {
+            slices.extend(live.take(*next as usize));
+            (*next, rows) = (rows, rows + *next);
+        }
+        let mut order = Vec::with_capacity(rows as usize);
+        for step in steps {
+            let (next, target) = (&mut next[step.run as usize], self.planned_rows + order.len() as u32);
+            moves::record(&mut self.targets[step.run as usize], target, step.rows);
+            order.extend(*next..*next + step.rows);
+            *next += step.rows;
+        }
+        self.planned_rows += rows;
+        Ok((rows > 0).then_some((slices, order)))
     }
 }

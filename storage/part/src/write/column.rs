@@ -202,7 +202,7 @@ impl ColumnJob<'_> {
             for rows in self.granules() {
                 writer.push(summarize(&mut summary, rows?)?.as_string_view())?;
             }
-            return finish_text(writer, summary, key_zones);
+            return self.finish_text(writer, summary, key_zones);
         }
         let mut pages = Pages::default();
         for rows in self.granules() {
@@ -218,10 +218,15 @@ impl ColumnJob<'_> {
     pub fn text_writer(&self) -> TextWriter {
         TextWriter::new(self.granule_rows, self.text_index.cloned())
     }
-}
 
-pub fn finish_text(writer: TextWriter, granules: Summary, key_zones: Option<Summary>) -> Result<EncodedColumn> {
-    let text = writer.finish()?;
-    let column = Pages { blocks: text.blocks, pages: vec![] }.finish(Form::Text, granules, key_zones)?;
-    Ok(EncodedColumn { text_index_bytes: text.index_bytes, ..column })
+    pub fn finish_text(
+        &self,
+        writer: TextWriter,
+        granules: Summary,
+        key_zones: Option<Summary>,
+    ) -> Result<EncodedColumn> {
+        let text = writer.finish(&|| self.cancel.check().is_err())?;
+        let column = Pages { blocks: text.blocks, pages: vec![] }.finish(Form::Text, granules, key_zones)?;
+        Ok(EncodedColumn { text_index_bytes: text.index_bytes, ..column })
+    }
 }

@@ -16,7 +16,7 @@ mod writer;
 
 pub(crate) use buffer::ColumnBuffer;
 pub(crate) use data::ColumnData;
-pub(crate) use part::{PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max};
+pub(crate) use part::{EncodedSegment, PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max};
 pub(crate) use sort::sort;
 pub(crate) use text::{TextPiece, TextRows};
 pub use writer::{NextPath, PartWriter, write_placed};

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use arrow::array::new_empty_array;
 use rayon::prelude::*;
 
-use super::column::ColumnJob;
+use super::column::{ColumnJob, EncodedColumn};
 use super::{ColumnData, TextPiece};
 use crate::curve::CurveScale;
-use crate::file::NewFile;
+use crate::file::{EncodedExtent, NewFile};
 use crate::format::{ColumnEntry, Footer, IndexEntry, KEY_ZONES, PathEntry, SegmentEntry};
-use crate::{Cancel, ColumnId, DocumentFormat, Part, Resources, Result, Rows, TableLayout, index};
+use crate::{Cancel, ColumnId, DocumentFormat, DocumentPath, Index, Part, Resources, Result, Rows, TableLayout, index};
 
 const SEGMENT_ROWS_MAX: usize = 1 << 20;
 const SEGMENT_GRANULES_MAX: usize = 1 << 12;
@@ -63,67 +63,84 @@ impl<'a> PartBuilder<'a> {
         Ok(Self { file, layout, footer })
     }
 
-    /// Adds the rows of `source` that `order` names, in that order.
-    pub fn push_segment(
-        &mut self,
-        source: &dyn Source,
-        order: &[u32],
-        decoded_bytes: u64,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let (layout, granule_rows) = (self.layout, self.layout.rows_per_granule());
-        let zones = key_zones(layout, source, order)?;
-        let job = ColumnJob { order, granule_rows, key_zones: None, text_index: None, cancel };
-        let encode_column = |&(id, _): &(ColumnId, _)| {
-            let key_zones = zones.as_deref().filter(|_| layout.key_columns().any(|key| key == id));
-            let job = ColumnJob { key_zones, text_index: layout.text_index(id).map(|(_, tokenizer)| tokenizer), ..job };
-            // Carried text has looser bounds.
-            match if layout.prunes_by(id) { None } else { source.encoded_text(id)? } {
-                Some(pieces) => job.carry_text(&pieces),
-                None => job.encode(&*source.column(id)?),
-            }
-        };
-        let encode_paths =
-            |(id, format): &(ColumnId, Arc<dyn DocumentFormat>)| job.paths(&*source.column(*id)?, &**format);
-        let stored = layout.stored_columns();
-        let (columns, paths): (Result<Vec<_>>, Result<Vec<_>>) = match order.len() >= PARALLEL_ROWS_MIN {
-            true => rayon::join(
-                || stored.par_iter().with_max_len(1).map(encode_column).collect(),
-                || layout.documents.par_iter().map(encode_paths).collect(),
-            ),
-            false => (stored.iter().map(encode_column).collect(), layout.documents.iter().map(encode_paths).collect()),
-        };
-
-        let (rows, granule_rows) = (order.len() as u32, granule_rows as u32);
-        let mut segment = SegmentEntry { rows, granule_rows, decoded_bytes, ..SegmentEntry::default() };
-        for (&(id, _), column) in stored.iter().zip(columns?) {
-            segment.columns.push(ColumnEntry {
+    pub fn push(&mut self, encoded: EncodedSegment) -> Result<()> {
+        let EncodedSegment { mut entry, columns, paths, indexes } = encoded;
+        for (id, column) in columns {
+            entry.columns.push(ColumnEntry {
                 id,
                 extent: self.file.append(&column.extent)?,
-                text_index: layout.text_index(id).map(|(_, tokenizer)| tokenizer.clone()),
+                text_index: self.layout.text_index(id).map(|(_, tokenizer)| tokenizer.clone()),
                 text_index_bytes: column.text_index_bytes as u64,
             });
         }
-        for (&(column, _), paths) in layout.documents.iter().zip(paths?) {
-            for (path, encoded) in paths {
-                segment.paths.push(PathEntry { column, path, extent: self.file.append(&encoded.extent)? });
-            }
+        for (column, path, encoded) in paths {
+            entry.paths.push(PathEntry { column, path, extent: self.file.append(&encoded.extent)? });
         }
-        for index in layout.indexes.iter().filter(|index| index::has_extent(layout, index)) {
-            cancel.check()?;
-            let columns =
-                index.columns.iter().map(|&id| source.column(id)?.array(order)).collect::<Result<Vec<_>>>()?;
-            let extent = self.file.append(&index::build(index, &columns, granule_rows as usize)?)?;
-            let (columns, kind) = (index.columns.clone(), index.kind.clone());
-            segment.indexes.push(IndexEntry { columns, kind, granularity: index.granularity, extent });
+        for (Index { columns, kind, granularity, .. }, extent) in indexes {
+            entry.indexes.push(IndexEntry { columns, kind, granularity, extent: self.file.append(&extent)? });
         }
-        self.footer.segments.push(segment);
+        self.footer.segments.push(entry);
         Ok(())
     }
 
     pub fn finish(self, resources: &Resources, is_durable: bool) -> Result<Arc<Part>> {
         Part::open(resources, &self.file.finish(&self.footer, is_durable)?)
     }
+}
+
+/// A segment in memory. It does not know its place in the file, so segments can be made in parallel.
+pub struct EncodedSegment {
+    entry: SegmentEntry,
+    columns: Vec<(ColumnId, EncodedColumn)>,
+    paths: Vec<(ColumnId, DocumentPath, EncodedColumn)>,
+    indexes: Vec<(Index, EncodedExtent)>,
+}
+
+impl EncodedSegment {
+    /// The rows of `source` that `order` names, in that order.
+    pub fn new(
+        layout: &TableLayout,
+        source: &dyn Source,
+        order: &[u32],
+        decoded_bytes: u64,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let (granule_rows, zones) = (layout.rows_per_granule(), key_zones(layout, source, order)?);
+        let job = ColumnJob { order, granule_rows, key_zones: None, text_index: None, cancel };
+        let encode_column = |&(id, _): &(ColumnId, _)| {
+            let key_zones = zones.as_deref().filter(|_| layout.key_columns().any(|key| key == id));
+            let job = ColumnJob { key_zones, text_index: layout.text_index(id).map(|(_, tokenizer)| tokenizer), ..job };
+            // Carried text has looser bounds.
+            match if layout.prunes_by(id) { None } else { source.encoded_text(id)? } {
+                Some(pieces) => Ok((id, job.carry_text(&pieces)?)),
+                None => Ok((id, job.encode(&*source.column(id)?)?)),
+            }
+        };
+        let encode_paths = |(id, format): &(ColumnId, Arc<dyn DocumentFormat>)| {
+            let paths = job.paths(&*source.column(*id)?, &**format)?;
+            Ok(paths.into_iter().map(|(path, column)| (*id, path, column)).collect::<Vec<_>>())
+        };
+        let encode_index = |&index: &&Index| {
+            cancel.check()?;
+            let columns = index.columns.iter().map(|&id| source.column(id)?.array(order));
+            Ok((index.clone(), index::build(index, &columns.collect::<Result<Vec<_>>>()?, granule_rows)?))
+        };
+        let mut stored = layout.stored_columns();
+        // The longest job starts first.
+        stored.sort_by_key(|(id, _)| layout.text_index(*id).is_none());
+        let indexes: Vec<_> = layout.indexes.iter().filter(|index| index::has_extent(layout, index)).collect();
+        let (rows, is_parallel) = (order.len() as u32, order.len() >= PARALLEL_ROWS_MIN);
+        Ok(Self {
+            entry: SegmentEntry { rows, granule_rows: granule_rows as u32, decoded_bytes, ..SegmentEntry::default() },
+            columns: map_all(&stored, is_parallel, encode_column)?,
+            paths: map_all(&layout.documents, is_parallel, encode_paths)?.into_iter().flatten().collect(),
+            indexes: map_all(&indexes, is_parallel, encode_index)?,
+        })
+    }
+}
+
+fn map_all<T: Sync, U: Send>(items: &[T], is_parallel: bool, map: impl Fn(&T) -> Result<U> + Sync) -> Result<Vec<U>> {
+    if is_parallel { items.par_iter().with_max_len(1).map(&map).collect() } else { items.iter().map(map).collect() }
 }
 
 /// Cuts each granule where the first key column that changes in it leaves its first value and reaches its last.

@@ -4,7 +4,7 @@ use arrow::array::{Array, StringViewArray};
 use arrow::buffer::NullBuffer;
 use drumlin_text::EncodedRows;
 
-use super::column::{ColumnJob, EncodedColumn, finish_text};
+use super::column::{ColumnJob, EncodedColumn};
 use super::summary::{Cutting, above, below, extremes};
 use crate::Result;
 use crate::encoding::flat;
@@ -75,6 +75,6 @@ impl ColumnJob<'_> {
                 nulls,
             );
         }
-        finish_text(writer, summary, None)
+        self.finish_text(writer, summary, None)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
-use super::{ColumnBuffer, ColumnData, PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max, sort};
+use super::{ColumnBuffer, ColumnData, EncodedSegment, PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max, sort};
 use crate::curve;
 use crate::encoding::{flat, put_varint};
 use crate::file::UnfinishedFiles;
@@ -157,7 +157,8 @@ impl PartWriter {
             let file = self.files.create((self.next_path)())?;
             let mut part = PartBuilder::new(file, &layout, &scales, (&identify(&values)?, &layout.partition))?;
             for segment in order.chunks(segment_rows_max(&layout)) {
-                part.push_segment(&source, segment, (bytes * segment.len() / rows) as u64, &self.cancel)?;
+                let decoded_bytes = (bytes * segment.len() / rows) as u64;
+                part.push(EncodedSegment::new(&layout, &source, segment, decoded_bytes, &self.cancel)?)?;
             }
             if let Some(places) = &mut self.places {
                 let index = self.parts.len() as u32;

@@ -20,18 +20,20 @@ const EXPANSION_MAX: usize = 32 * 1024;
 const CUT_SHORT: Error = Error::Corrupt("a block is cut short");
 
 /// Builds blocks one after another.
-pub(crate) struct BlockWriter {
+pub(crate) struct BlockWriter<'a> {
+    /// Fails once the work is canceled.
+    pub check: &'a dyn Fn() -> Result<()>,
     blocks: Vec<Vec<u8>>,
     open: Vec<u8>,
     compressor: Compressor<'static>,
     compressed: Vec<u8>,
 }
 
-impl BlockWriter {
+impl<'a> BlockWriter<'a> {
     /// Block 0 is left for the header.
-    pub fn new() -> Result<Self> {
+    pub fn new(check: &'a dyn Fn() -> Result<()>) -> Result<Self> {
         let compressor = Compressor::new(ZSTD_LEVEL).map_err(|error| Error::Source(error.into()))?;
-        Ok(Self { blocks: vec![Vec::new()], open: Vec::new(), compressor, compressed: Vec::new() })
+        Ok(Self { check, blocks: vec![Vec::new()], open: Vec::new(), compressor, compressed: Vec::new() })
     }
 
     /// The number of the block being written.
@@ -39,9 +41,10 @@ impl BlockWriter {
         self.blocks.len() as u32
     }
 
-    pub fn end_block(&mut self) {
+    pub fn end_block(&mut self) -> Result<()> {
         self.blocks.push(self.open.clone());
         self.open.clear();
+        (self.check)()
     }
 
     pub fn finish(mut self, header: Vec<u8>) -> Vec<Vec<u8>> {

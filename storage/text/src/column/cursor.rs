@@ -1,10 +1,12 @@
-//! Putting rows together again from their template and variables.
+//! Putting rows together again from their entries.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::dictionary::Entries;
-use super::rows::{Codes, PAGE_ROWS, Shape, Variables};
-use super::{Column, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORDS, for_each_piece};
+use super::dictionary::{BAD_CODE, Entries};
+use super::prose::{ProsePage, Speller, kind_of_symbol};
+use super::rows::{Codes, PAGE_ROWS, Variables, pages_of};
+use super::{Column, Form, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORDS, for_each_piece};
 use crate::{Error, Result};
 
 /// Finds the entries of any row. It is fastest when rows ascend.
@@ -12,6 +14,7 @@ pub(crate) struct Cursor {
     pub column: Column,
     pub entries: [Entries; KINDS],
     page: Option<OpenPage>,
+    prose: OpenProse,
 }
 
 struct OpenPage {
@@ -24,48 +27,98 @@ struct OpenPage {
     resume: [usize; KINDS],
 }
 
+#[derive(Default)]
+struct OpenProse {
+    page: Option<Arc<ProsePage>>,
+    symbols: Vec<u32>,
+    speller: Speller,
+}
+
 impl OpenPage {
+    /// The page of `row`, and the row within it.
     #[inline]
-    fn next_variable(&mut self, column: &Column, kind: Kind, row: usize) -> Result<u32> {
+    fn of_row<'a>(open: &'a mut Option<Self>, column: &Column, row: usize) -> Result<(&'a mut Self, usize)> {
+        let (number, row) = (row / PAGE_ROWS, row % PAGE_ROWS);
+        open.take_if(|page| page.number != number);
+        let page = match open {
+            Some(page) => page,
+            None => {
+                let templates = column.templates(number)?;
+                open.insert(Self { number, templates, variables: Default::default(), row, resume: [0; KINDS] })
+            }
+        };
+        if row <= page.row {
+            page.resume = [0; KINDS];
+        }
+        page.row = row;
+        Ok((page, row))
+    }
+
+    /// The variables of `kind`, and where to resume among them.
+    #[inline]
+    fn variables(&mut self, column: &Column, kind: Kind) -> Result<(&Variables, &mut usize)> {
         let variables = match &mut self.variables[kind] {
             Some(variables) => variables,
             absent => absent.insert(column.variables(kind, self.number, &self.templates)?),
         };
-        let position = variables.seek(row, self.resume[kind]);
+        Ok((variables, &mut self.resume[kind]))
+    }
+
+    #[inline]
+    fn next_variable(&mut self, column: &Column, kind: Kind, row: usize) -> Result<u32> {
+        let (variables, resume) = self.variables(column, kind)?;
+        let position = variables.seek(row, *resume);
         if variables.rows.get(position).map(|&owner| usize::from(owner)) != Some(row) {
             return Err(Error::Corrupt("a template has more slots than variables"));
         }
-        self.resume[kind] = position + 1;
+        *resume = position + 1;
         Ok(variables.codes.get(position))
+    }
+}
+
+impl OpenProse {
+    fn page<'a>(open: &'a mut Option<Arc<ProsePage>>, column: &Column, row: usize) -> Result<&'a ProsePage> {
+        open.take_if(|page| !page.rows.contains(&row));
+        if let Some(page) = open {
+            return Ok(page);
+        }
+        let layout = column.prose().ok_or(BAD_CODE)?;
+        let (number, _) = layout.pages_of(row..row + 1).next().ok_or(BAD_CODE)?;
+        Ok(open.insert(layout.page(column, number)?))
+    }
+
+    fn value(&mut self, column: &Column, row: usize, entries: &mut [Entries; KINDS]) -> Result<&[u8]> {
+        let firsts = column.first_entries();
+        self.symbols.clear();
+        Self::page(&mut self.page, column, row)?.append_symbols(row..row + 1, firsts, &mut self.symbols);
+        self.speller.spell(&self.symbols, firsts, entries)
     }
 }
 
 impl Cursor {
     pub fn new(column: &Column) -> Self {
-        Self { column: column.clone(), entries: Entries::of_all_kinds(column), page: None }
+        Self { column: column.clone(), entries: Entries::of_all_kinds(column), page: None, prose: OpenProse::default() }
     }
 
     /// Appends the value of `row` to `out`. A NULL is empty.
     #[inline]
     pub fn append(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        self.append_with(row, true, out)
+        match self.column.form() {
+            Form::Templates => self.fill_template(row, true, out),
+            _ => self.value(row, &mut Vec::new()).map(|value| out.extend_from_slice(value)),
+        }
     }
 
     /// Appends the template of `row` with only its words filled in, which spares the largest dictionary a visit.
     pub fn append_outline(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        self.append_with(row, false, out)
+        self.fill_template(row, false, out)
     }
 
     #[inline]
-    fn append_with(&mut self, row: usize, fills_numbers: bool, out: &mut Vec<u8>) -> Result<()> {
-        let (page, row) = Self::start_row(&mut self.page, &self.column, row)?;
+    fn fill_template(&mut self, row: usize, fills_numbers: bool, out: &mut Vec<u8>) -> Result<()> {
+        let (page, row) = OpenPage::of_row(&mut self.page, &self.column, row)?;
         let [templates, words, numbers] = &mut self.entries;
-        let template = templates.get(page.templates.get(row))?;
-        if self.column.is_plain() {
-            out.extend_from_slice(template);
-            return Ok(());
-        }
-        for_each_piece(template, |piece, slot| {
+        for_each_piece(templates.get(page.templates.get(row))?, |piece, slot| {
             out.extend_from_slice(piece);
             match slot {
                 None => {}
@@ -77,51 +130,71 @@ impl Cursor {
         })
     }
 
-    /// The value of `row`, which is rebuilt in `scratch` unless it is stored whole.
+    /// The value of `row`, which may be rebuilt in `scratch`.
     #[inline]
     pub fn value<'a>(&'a mut self, row: usize, scratch: &'a mut Vec<u8>) -> Result<&'a [u8]> {
-        if self.column.is_plain() {
-            let (page, row) = Self::start_row(&mut self.page, &self.column, row)?;
-            return self.entries[TEMPLATES].get(page.templates.get(row));
+        match self.column.form() {
+            Form::Plain => {
+                let (page, row) = OpenPage::of_row(&mut self.page, &self.column, row)?;
+                self.entries[TEMPLATES].get(page.templates.get(row))
+            }
+            Form::Prose => self.prose.value(&self.column, row, &mut self.entries),
+            Form::Templates => {
+                scratch.clear();
+                self.fill_template(row, true, scratch)?;
+                Ok(scratch)
+            }
         }
-        scratch.clear();
-        self.append(row, scratch)?;
-        Ok(scratch)
     }
 
-    /// Calls `visit` with the code of `row`'s template, which returns its shape, and then with its variables' codes.
-    #[inline]
-    pub fn for_each_code(
+    /// Appends the codes of `rows` to the streams of their kinds. Prose has one stream here, in which its symbols are
+    /// numbered across the kinds, and appends how many each row has to `symbol_counts`.
+    pub fn append_codes(
         &mut self,
-        row: usize,
-        mut visit: impl FnMut(&mut Entries, Kind, u32) -> Result<Shape>,
+        mut rows: Range<usize>,
+        streams: &mut [Vec<u32>; KINDS],
+        symbol_counts: &mut Vec<u32>,
     ) -> Result<()> {
-        let (page, row) = Self::start_row(&mut self.page, &self.column, row)?;
-        let shape = visit(&mut self.entries[TEMPLATES], TEMPLATES, page.templates.get(row))?;
-        for kind in [WORDS, NUMBERS] {
-            for _ in 0..shape[kind] {
-                visit(&mut self.entries[kind], kind, page.next_variable(&self.column, kind, row)?)?;
+        let column = &self.column;
+        while column.form() == Form::Prose && !rows.is_empty() {
+            let page = OpenProse::page(&mut self.prose.page, column, rows.start)?;
+            let share = rows.start..rows.end.min(page.rows.end);
+            symbol_counts.extend(page.starts(0, share.clone()).windows(2).map(|ends| ends[1] - ends[0]));
+            page.append_symbols(share.clone(), column.first_entries(), &mut streams[0]);
+            rows.start = share.end;
+        }
+        for (number, within) in pages_of(rows).filter(|(_, within)| !within.is_empty()) {
+            let (page, _) = OpenPage::of_row(&mut self.page, column, number * PAGE_ROWS + within.start)?;
+            page.templates.append_to(within.clone(), &mut streams[TEMPLATES]);
+            page.row = within.end - 1;
+            for kind in [WORDS, NUMBERS].into_iter().filter(|_| column.form() == Form::Templates) {
+                let (variables, resume) = page.variables(column, kind)?;
+                let start = variables.seek(within.start, *resume);
+                *resume = variables.seek(within.end, start);
+                variables.codes.append_to(start..*resume, &mut streams[kind]);
             }
         }
         Ok(())
     }
 
-    /// The page of `row`, and the row within it.
-    #[inline]
-    fn start_row<'a>(open: &'a mut Option<OpenPage>, column: &Column, row: usize) -> Result<(&'a mut OpenPage, usize)> {
-        let (number, row) = (row / PAGE_ROWS, row % PAGE_ROWS);
-        open.take_if(|page| page.number != number);
-        let page = match open {
-            Some(page) => page,
-            None => {
-                let templates = column.templates(number)?;
-                open.insert(OpenPage { number, templates, variables: Default::default(), row, resume: [0; KINDS] })
-            }
-        };
-        if row <= page.row {
-            page.resume = [0; KINDS];
+    /// No code that [`append_codes`](Self::append_codes) gives for `kind` is this large.
+    pub fn code_limit(&self, kind: Kind) -> usize {
+        let counts = self.column.header.dictionaries.each_ref().map(|layout| layout.entries as usize);
+        match self.column.form() {
+            Form::Prose if kind == 0 => counts.iter().sum(),
+            Form::Prose => 0,
+            _ => counts[kind],
         }
-        page.row = row;
-        Ok((page, row))
+    }
+
+    /// The entry of a code that [`append_codes`](Self::append_codes) gave.
+    #[inline]
+    pub fn entry(&mut self, kind: Kind, code: u32) -> Result<&[u8]> {
+        if self.column.form() != Form::Prose {
+            return self.entries[kind].get(code);
+        }
+        let firsts = self.column.first_entries();
+        let kind = kind_of_symbol(code, firsts);
+        self.entries[kind].get(code - firsts[kind])
     }
 }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{BlockReader, BlockWriter};
-use super::{Column, ENTRY_END, KINDS, Kind, NUMBER_SLOT, TEMPLATES};
-use crate::bits::for_each_position;
+use super::{Column, ENTRY_END, Form, KINDS, Kind, NUMBER_SLOT, TEMPLATES};
+use crate::bits::{for_each_one, masks_of};
 use crate::query::{ByteSet, Needle};
 use crate::{Error, Result};
 
@@ -58,7 +58,7 @@ impl DictionaryLayout {
             }
             out.put_bytes(&shared_lengths)?;
             out.put_bytes(&text)?;
-            out.end_block();
+            out.end_block()?;
             layout.page_bytes.push(ByteSet::of(&text));
             shared_lengths.clear();
             text.clear();
@@ -144,7 +144,7 @@ impl Page {
 
     fn split(text: Vec<u8>) -> Self {
         let mut starts = vec![0];
-        for_each_position(&text, |byte| byte == ENTRY_END, |end| starts.push(end as u32 + 1));
+        for_each_one(&masks_of(&text, |byte| byte == ENTRY_END), |end| starts.push(end as u32 + 1));
         Self { text, starts, has_slots: false }
     }
 
@@ -227,7 +227,7 @@ impl Entries {
             return Err(BAD_CODE);
         }
         let page = layout.page(&self.column, number)?;
-        if page.has_slots && (self.kind != TEMPLATES || self.column.is_plain()) {
+        if page.has_slots && (self.kind != TEMPLATES || self.column.form() != Form::Templates) {
             return Err(Error::Corrupt("a slot outside a template"));
         }
         if self.held_bytes > HELD_BYTES_MAX {

@@ -162,7 +162,7 @@ impl PostingPage {
         }
         out.put_bytes(&zone_bytes)?;
         let block = out.block_number();
-        out.end_block();
+        out.end_block()?;
         Ok(block)
     }
 
@@ -209,6 +209,6 @@ fn write_bitmap(out: &mut BlockWriter, entries: &[u32]) -> Result<u32> {
     bitmap.serialize_into(&mut bytes).map_err(|error| Error::Source(error.into()))?;
     out.put_bytes(&bytes)?;
     let block = out.block_number();
-    out.end_block();
+    out.end_block()?;
     Ok(block)
 }

@@ -11,6 +11,7 @@
 //! Templates, words and numbers are the three [`Kind`]s. Each has a dictionary of **entries**, numbered in order of
 //! first appearance, and a stream of **codes** into it. Numbers are kept apart so that a search for a word never
 //! reads them. In the **plain** form, for text without recurring templates, each value is a template without slots.
+//! Such text takes the [`prose`] form instead if it has an index, since postings for whole values would be large.
 //!
 //! Only separators touch a slot, so every token lies within one entry. That lets the index post tokens by entry and
 //! not by row.
@@ -22,6 +23,7 @@ pub(crate) mod codec;
 pub(crate) mod cursor;
 pub(crate) mod dictionary;
 pub(crate) mod index;
+pub(crate) mod prose;
 pub(crate) mod rows;
 
 use std::any::Any;
@@ -32,7 +34,8 @@ use serde::{Deserialize, Serialize};
 
 use self::dictionary::DictionaryLayout;
 use self::index::IndexLayout;
-use self::rows::RowLayout;
+use self::prose::ProseLayout;
+use self::rows::{CodeLayout, RowLayout};
 use crate::{Error, Result};
 
 /// Ends each entry in a dictionary page.
@@ -42,6 +45,13 @@ pub(crate) const WORD_SLOT: u8 = 0xFE;
 pub(crate) const NUMBER_SLOT: u8 = 0xFD;
 
 const FORMAT_VERSION: u8 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    Plain,
+    Templates,
+    Prose,
+}
 
 /// Indexes the arrays that hold something for each kind of entry.
 pub(crate) type Kind = usize;
@@ -97,6 +107,7 @@ impl Header {
         let [FORMAT_VERSION, body @ ..] = bytes else { return Err(Error::Corrupt("unknown format version")) };
         let header: Self = postcard::from_bytes(body).map_err(|_| Error::Corrupt("unreadable header"))?;
         let is_sound = header.granule_rows > 0
+            && header.rows.is_sound()
             && header.dictionaries.iter().all(DictionaryLayout::is_sound)
             && header.dictionaries.iter().try_fold(0u32, |sum, layout| sum.checked_add(layout.entries)).is_some()
             && header.index.as_ref().is_none_or(IndexLayout::is_sound);
@@ -133,8 +144,24 @@ impl Column {
         Arc::as_ptr(&self.header) as usize
     }
 
-    pub fn is_plain(&self) -> bool {
-        self.header.rows.is_plain()
+    #[inline]
+    pub fn form(&self) -> Form {
+        match self.header.rows.codes {
+            CodeLayout::Plain { .. } => Form::Plain,
+            CodeLayout::Templates { .. } => Form::Templates,
+            CodeLayout::Prose(_) => Form::Prose,
+        }
+    }
+
+    pub fn prose(&self) -> Option<&ProseLayout> {
+        if let CodeLayout::Prose(layout) = &self.header.rows.codes { Some(layout) } else { None }
+    }
+
+    /// The number that the first entry of each kind has among those of all kinds.
+    #[inline]
+    pub fn first_entries(&self) -> [u32; KINDS] {
+        let [first, second, _] = &self.header.dictionaries;
+        [0, first.entries, first.entries + second.entries]
     }
 
     pub fn row_count(&self) -> usize {

@@ -7,15 +7,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::NullBufferBuilder;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use serde::{Deserialize, Serialize};
 
 use super::codec::{BlockReader, BlockWriter};
 use super::dictionary::BAD_CODE;
+use super::prose::ProseLayout;
 use super::{Column, KINDS, Kind, NUMBERS, TEMPLATES, WORDS};
 use crate::{Error, LengthUnit, Result};
 
 pub(crate) const PAGE_ROWS: usize = 8192;
+
+const OTHER_FORM: Error = Error::Corrupt("a block of another form");
 
 /// How many variables of each kind a template takes. Its own count is one.
 pub(crate) type Shape = [u32; KINDS];
@@ -24,81 +28,132 @@ pub(crate) type Shape = [u32; KINDS];
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RowLayout {
     pub count: u32,
-    /// The plain form has no shapes, and no codes but those of templates.
-    shapes: Option<u32>,
-    codes: [u32; KINDS],
+    pub codes: CodeLayout,
     byte_lengths: u32,
-    char_lengths: u32,
+    /// How many more bytes than characters each row has, unless all text is ASCII.
+    extra_bytes: Option<u32>,
     nulls: Option<u32>,
 }
 
-/// All rows of a column, ready to be written.
-pub(crate) struct RowData<'a> {
-    pub codes: &'a [Vec<u32>; KINDS],
-    /// For each template, unless the form is plain.
-    pub shapes: Option<&'a [Shape]>,
-    pub byte_lengths: &'a [u32],
-    /// Unless all text is ASCII.
-    pub char_lengths: Option<&'a [u32]>,
-    pub nulls: Option<&'a NullBuffer>,
+#[derive(Serialize, Deserialize)]
+pub(crate) enum CodeLayout {
+    Plain { codes: u32 },
+    Templates { shapes: u32, codes: [u32; KINDS] },
+    Prose(ProseLayout),
+}
+
+/// What is kept of each row besides its codes.
+pub(crate) struct RowFacts {
+    byte_lengths: Vec<u32>,
+    extra_bytes: Vec<u32>,
+    nulls: NullBufferBuilder,
+}
+
+impl RowFacts {
+    pub fn new() -> Self {
+        Self { byte_lengths: Vec::new(), extra_bytes: Vec::new(), nulls: NullBufferBuilder::new(0) }
+    }
+
+    #[inline]
+    pub fn push_lengths(&mut self, bytes: u32, chars: u32) {
+        self.byte_lengths.push(bytes);
+        self.extra_bytes.push(bytes.wrapping_sub(chars));
+    }
+
+    pub fn push_nulls(&mut self, nulls: Option<&NullBuffer>, rows: usize) {
+        match nulls {
+            Some(nulls) => self.nulls.append_buffer(nulls),
+            None => self.nulls.append_n_non_nulls(rows),
+        }
+    }
 }
 
 impl RowLayout {
-    pub fn write(out: &mut BlockWriter, data: &RowData) -> Result<Self> {
-        let templates = &data.codes[TEMPLATES];
-        let count = u32::try_from(templates.len()).map_err(|_| Error::TooLarge("a segment"))?;
-        let mut layout = Self { count, shapes: None, codes: [0; KINDS], byte_lengths: 0, char_lengths: 0, nulls: None };
-        layout.codes[TEMPLATES] = write_codes(out, templates, templates.chunks(PAGE_ROWS).map(<[u32]>::len))?;
-        if let Some(shapes) = data.shapes {
-            layout.shapes = Some(out.block_number());
-            for kind in [WORDS, NUMBERS] {
-                out.put_integers(&shapes.iter().map(|shape| shape[kind]).collect::<Vec<_>>())?;
-            }
-            out.end_block();
-            for kind in [WORDS, NUMBERS] {
-                let slots_of = |page: &[u32]| page.iter().map(|&code| shapes[code as usize][kind] as usize).sum();
-                layout.codes[kind] = write_codes(out, &data.codes[kind], templates.chunks(PAGE_ROWS).map(slots_of))?;
-            }
-        }
-        layout.byte_lengths = write_lengths(out, data.byte_lengths)?;
-        layout.char_lengths =
-            data.char_lengths.map_or(Ok(layout.byte_lengths), |lengths| write_lengths(out, lengths))?;
-        if let Some(nulls) = data.nulls {
+    pub fn write(out: &mut BlockWriter, codes: CodeLayout, mut facts: RowFacts) -> Result<Self> {
+        let byte_lengths = write_lengths(out, &facts.byte_lengths)?;
+        let is_ascii = facts.extra_bytes.iter().fold(true, |all, &extra| all & (extra == 0));
+        let extra_bytes = (!is_ascii).then(|| write_lengths(out, &facts.extra_bytes)).transpose()?;
+        let mut layout = Self { count: facts.byte_lengths.len() as u32, codes, byte_lengths, extra_bytes, nulls: None };
+        if let Some(nulls) = facts.nulls.finish() {
             layout.nulls = Some(out.block_number());
             out.put_bytes(&nulls.inner().sliced())?;
-            out.end_block();
+            out.end_block()?;
         }
         Ok(layout)
     }
 
-    pub(super) fn is_plain(&self) -> bool {
-        self.shapes.is_none()
+    pub(super) fn is_sound(&self) -> bool {
+        !matches!(&self.codes, CodeLayout::Prose(layout) if !layout.is_sound(self.count))
     }
 }
 
-fn write_codes(out: &mut BlockWriter, mut codes: &[u32], page_lengths: impl Iterator<Item = usize>) -> Result<u32> {
-    let first_block = out.block_number();
-    let mut unseen = 0;
-    for length in page_lengths {
-        out.put_varint(unseen as usize);
-        let (page, rest) = codes.split_at(length);
-        let stored = page.iter().map(|&code| {
-            let is_first = code == unseen;
-            unseen += u32::from(is_first);
-            std::hint::select_unpredictable(is_first, 0, code + 1)
-        });
-        out.put_integers(&stored.collect::<Vec<_>>())?;
-        out.end_block();
-        codes = rest;
+impl CodeLayout {
+    /// The plain form has no `shapes`. `page_lengths` tells how many codes of a kind each page has.
+    pub fn write(
+        out: &mut BlockWriter,
+        codes: &[Vec<u32>; KINDS],
+        shapes: Option<&[Shape]>,
+        page_lengths: impl Fn(Kind) -> Vec<usize>,
+    ) -> Result<Self> {
+        let mut write = |kind: Kind| -> Result<u32> {
+            let (first_block, mut start, mut unseen) = (out.block_number(), 0, 0);
+            for length in page_lengths(kind) {
+                put_codes(out, &codes[kind][start..start + length], &mut unseen)?;
+                out.end_block()?;
+                start += length;
+            }
+            Ok(first_block)
+        };
+        let Some(shapes) = shapes else { return Ok(Self::Plain { codes: write(TEMPLATES)? }) };
+        let codes = [write(TEMPLATES)?, write(WORDS)?, write(NUMBERS)?];
+        let layout = Self::Templates { codes, shapes: out.block_number() };
+        for kind in [WORDS, NUMBERS] {
+            out.put_integers(&shapes.iter().map(|shape| shape[kind]).collect::<Vec<_>>())?;
+        }
+        out.end_block()?;
+        Ok(layout)
     }
-    Ok(first_block)
+
+    fn first_block(&self, kind: Kind) -> Result<u32> {
+        match self {
+            Self::Plain { codes } if kind == TEMPLATES => Ok(*codes),
+            Self::Templates { codes, .. } => Ok(codes[kind]),
+            _ => Err(OTHER_FORM),
+        }
+    }
+}
+
+/// `unseen` is the least code that has not appeared yet.
+pub(super) fn put_codes(out: &mut BlockWriter, codes: &[u32], unseen: &mut u32) -> Result<()> {
+    out.put_varint(*unseen as usize);
+    let mut next = *unseen;
+    let stored = codes.iter().map(|&code| {
+        let is_first = code == next;
+        next += u32::from(is_first);
+        std::hint::select_unpredictable(is_first, 0, code + 1)
+    });
+    out.put_integers(&stored.collect::<Vec<_>>())?;
+    *unseen = next;
+    Ok(())
+}
+
+/// Reads `count` codes, which must be less than `entries`.
+pub(super) fn read_codes(block: &mut BlockReader, count: usize, entries: u32) -> Result<Vec<u32>> {
+    let mut unseen = block.varint()?;
+    let mut codes = block.integers(count)?;
+    for code in &mut codes {
+        let is_first = *code == 0;
+        *code = std::hint::select_unpredictable(is_first, unseen, code.wrapping_sub(1));
+        unseen = unseen.wrapping_add(u32::from(is_first));
+    }
+    if codes.iter().fold(false, |any, &code| any | (code >= entries)) { Err(BAD_CODE) } else { Ok(codes) }
 }
 
 fn write_lengths(out: &mut BlockWriter, lengths: &[u32]) -> Result<u32> {
     let first_block = out.block_number();
     for page in lengths.chunks(PAGE_ROWS) {
         out.put_integers(page)?;
-        out.end_block();
+        out.end_block()?;
     }
     Ok(first_block)
 }
@@ -111,18 +166,18 @@ pub(crate) enum Codes {
 
 impl Codes {
     fn decode(bytes: &[u8], count: usize, entries: u32) -> Result<Self> {
-        let mut block = BlockReader(bytes);
-        let mut unseen = block.varint()?;
-        let mut codes = block.integers(count)?;
-        for code in &mut codes {
-            let is_first = *code == 0;
-            *code = std::hint::select_unpredictable(is_first, unseen, code.wrapping_sub(1));
-            unseen = unseen.wrapping_add(u32::from(is_first));
-        }
-        match codes.iter().copied().max() {
-            Some(greatest) if greatest >= entries => Err(BAD_CODE),
-            Some(greatest) if greatest > u16::MAX.into() => Ok(Self::Wide(codes)),
-            _ => Ok(Self::Narrow(codes.iter().map(|&code| code as u16).collect())),
+        let codes = read_codes(&mut BlockReader(bytes), count, entries)?;
+        Ok(match u16::try_from(codes.iter().fold(0, |bits, code| bits | code)) {
+            Ok(_) => Self::Narrow(codes.iter().map(|&code| code as u16).collect()),
+            Err(_) => Self::Wide(codes),
+        })
+    }
+
+    #[inline]
+    pub fn append_to(&self, positions: Range<usize>, out: &mut Vec<u32>) {
+        match self {
+            Self::Narrow(codes) => out.extend(codes[positions].iter().map(|&code| u32::from(code))),
+            Self::Wide(codes) => out.extend_from_slice(&codes[positions]),
         }
     }
 
@@ -172,7 +227,7 @@ impl Variables {
 impl Column {
     pub fn templates(&self, page: usize) -> Result<Arc<Codes>> {
         let header = &self.header;
-        self.load(header.rows.codes[TEMPLATES], page, |bytes| {
+        self.load(header.rows.codes.first_block(TEMPLATES)?, page, |bytes| {
             let codes = Codes::decode(bytes, self.rows_in_page(page), header.dictionaries[TEMPLATES].entries)?;
             let size_bytes = codes.size_bytes();
             Ok((codes, size_bytes))
@@ -182,7 +237,7 @@ impl Column {
     /// `templates` are those of the same page.
     pub fn variables(&self, kind: Kind, page: usize, templates: &Codes) -> Result<Arc<Variables>> {
         let slots = self.slot_counts()?;
-        self.load(self.header.rows.codes[kind], page, |bytes| {
+        self.load(self.header.rows.codes.first_block(kind)?, page, |bytes| {
             let counts = (0..self.rows_in_page(page)).map(|row| slots[kind][templates.get(row) as usize] as usize);
             let codes = Codes::decode(bytes, counts.clone().sum(), self.header.dictionaries[kind].entries)?;
             let rows = rows_of_variables(counts);
@@ -193,11 +248,19 @@ impl Column {
 
     pub fn lengths(&self, page: usize, unit: LengthUnit) -> Result<Arc<ScalarBuffer<i32>>> {
         let layout = &self.header.rows;
-        let first_block = if unit == LengthUnit::Bytes { layout.byte_lengths } else { layout.char_lengths };
+        let (count, size_bytes) = (self.rows_in_page(page), 4 * self.rows_in_page(page));
+        let byte_lengths: Arc<ScalarBuffer<i32>> = self.load(layout.byte_lengths, page, |bytes| {
+            Ok((Buffer::from_vec(BlockReader(bytes).integers(count)?).into(), size_bytes))
+        })?;
+        let Some(first_block) = layout.extra_bytes.filter(|_| unit == LengthUnit::Chars) else {
+            return Ok(byte_lengths);
+        };
         self.load(first_block, page, |bytes| {
-            let lengths = BlockReader(bytes).integers(self.rows_in_page(page))?;
-            let size_bytes = 4 * lengths.len();
-            Ok((Buffer::from_vec(lengths).into(), size_bytes))
+            let extra = BlockReader(bytes).integers(count)?;
+            Ok((
+                byte_lengths.iter().zip(extra).map(|(bytes, extra)| bytes.wrapping_sub(extra as i32)).collect(),
+                size_bytes,
+            ))
         })
     }
 
@@ -216,7 +279,7 @@ impl Column {
 
     /// For each kind of variable, how many slots each template has.
     fn slot_counts(&self) -> Result<Arc<[Vec<u32>; KINDS]>> {
-        let block = self.header.rows.shapes.ok_or(Error::Corrupt("a variable in plain text"))?;
+        let CodeLayout::Templates { shapes: block, .. } = self.header.rows.codes else { return Err(OTHER_FORM) };
         let templates = self.header.dictionaries[TEMPLATES].entries as usize;
         self.load(block, 0, |bytes| {
             let mut block = BlockReader(bytes);

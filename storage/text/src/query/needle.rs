@@ -95,6 +95,10 @@ impl Needle {
         }
     }
 
+    pub fn is_in_token(&self) -> bool {
+        self.in_token
+    }
+
     /// Whether the tokens that hold the needle are few enough to look them up.
     pub fn is_selective(&self) -> bool {
         self.in_token && (self.length_bytes >= SELECTIVE_BYTES_MIN || (self.starts_token && self.ends_token))

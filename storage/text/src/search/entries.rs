@@ -9,7 +9,7 @@ use super::flags::{Flags, SURE};
 use crate::Result;
 use crate::column::cursor::Cursor;
 use crate::column::index::{Occurrences, Zones};
-use crate::column::{KINDS, Kind, TEMPLATES};
+use crate::column::{Form, KINDS, Kind, TEMPLATES};
 use crate::query::{Clause, Needle};
 
 /// Entries are read to sharpen their flags if there is at most one for this many rows, or if they are few anyway.
@@ -45,49 +45,44 @@ impl Search {
 
     /// The numbers that the entries of `kind` have among those of all kinds.
     fn entries_of(&self, kind: Kind) -> Range<u32> {
-        let layouts = &self.column.header.dictionaries;
-        let first = layouts[..kind].iter().map(|layout| layout.entries).sum();
-        first..first + layouts[kind].entries
+        let first = self.column.first_entries()[kind];
+        first..first + self.column.header.dictionaries[kind].entries
     }
 
     pub(super) fn flag_entries(&self) -> Result<Flags> {
         let (mut flags, mut cursor) = (Flags::default(), Cursor::new(&self.column));
         // In plain text an entry is a value, so reading it here would only forestall the test of its row.
-        let inspects = !self.requirements.exact && !self.column.is_plain();
+        let inspects = !self.requirements.exact && self.column.form() != Form::Plain;
+        let has_templates = self.column.form() == Form::Templates;
         let inspected_max = (self.column.row_count() / ROWS_PER_INSPECTED_ENTRY).max(INSPECTED_ENTRIES_MIN);
         for kind in 0..KINDS {
-            let (numbers, entries) = (self.entries_of(kind), &mut cursor.entries[kind]);
+            let (numbers, entries, table) = (self.entries_of(kind), &mut cursor.entries[kind], &mut flags.0[kind]);
             // The entries that meet every clause so far, or `None` for all.
             let mut complete: Option<Vec<u32>> = None;
             for (bit, (found, clause)) in self.occurrences()?.iter().zip(&self.requirements.clauses).enumerate() {
                 let mut codes = Vec::new();
                 found.entries.range(numbers.clone()).for_each(|number| codes.push(number - numbers.start));
-                if inspects && codes.len() <= inspected_max && clause.iter().all(Needle::has_context) {
+                if inspects && has_templates && codes.len() <= inspected_max && clause.iter().all(Needle::has_context) {
                     codes = try_filter(codes, |code| {
                         entries.get(code).map(|entry| clause.iter().any(|needle| needle.fits_in(entry)))
                     })?;
                 }
-                if !codes.is_empty() {
-                    let table = flags.table(kind, numbers.len());
-                    codes.iter().for_each(|&code| table[code as usize] |= 1 << bit);
-                    if inspects {
-                        codes.retain(|&code| table[code as usize] == (2 << bit) - 1);
-                    }
+                table.add(&codes, 1 << bit, numbers.len());
+                if inspects {
+                    codes.retain(|&code| table.get(code) == (2 << bit) - 1);
                 }
                 complete = Some(codes);
             }
             if !inspects || complete.as_ref().map_or(numbers.len(), Vec::len) > inspected_max {
                 continue;
             }
-            for code in complete.unwrap_or_else(|| (0..numbers.len() as u32).collect()) {
-                let is_sure = match entries.get(code)? {
-                    template if kind == TEMPLATES => self.query.always_matches_template(template),
+            let sure = try_filter(complete.unwrap_or_else(|| (0..numbers.len() as u32).collect()), |code| {
+                Ok(match entries.get(code)? {
+                    template if has_templates && kind == TEMPLATES => self.query.always_matches_template(template),
                     variable => self.query.always_matches_variable(variable),
-                };
-                if is_sure {
-                    flags.table(kind, numbers.len())[code as usize] |= SURE;
-                }
-            }
+                })
+            })?;
+            table.add(&sure, SURE, numbers.len());
         }
         Ok(flags)
     }

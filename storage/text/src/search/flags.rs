@@ -6,7 +6,8 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::bits::for_each_position;
+use crate::bits::{count_ones, for_each_one, masks_of, ones, ranks, sparse_masks_of};
+use crate::column::prose::{COMMON, FREQUENT, ProsePage, RARE};
 use crate::column::rows::Codes;
 use crate::column::{Column, KINDS, Kind, NUMBERS, TEMPLATES, WORDS};
 
@@ -16,32 +17,116 @@ pub(super) const CLAUSES_MAX: usize = 7;
 /// A table this long can take any narrow code without a check of bounds.
 const NARROW_CODES: usize = 1 << 16;
 
-/// For each kind, the flags of every entry, or nothing if none has any.
-#[derive(Default)]
-pub(super) struct Flags([Vec<u8>; KINDS]);
+/// Up to this many flagged entries, comparing all codes with each beats looking each code up.
+const COMPARED_ENTRIES_MAX: usize = 6;
 
-impl Flags {
-    /// The table of a kind that has `entries` entries.
-    pub fn table(&mut self, kind: Kind, entries: usize) -> &mut [u8] {
-        if self.0[kind].is_empty() {
-            self.0[kind] = vec![0; entries.max(NARROW_CODES)];
+/// With fewer flagged codes than one in this many rows, each finds its row by a search.
+const SPARSE_ROWS_PER_CODE: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Flags(pub [Table; KINDS]);
+
+/// The flags of the entries of one kind.
+#[derive(Default)]
+pub(super) struct Table {
+    /// The entries that have any, while they are few.
+    few: Vec<(u32, u8)>,
+    /// From then on, for every entry.
+    all: Vec<u8>,
+    union: u8,
+}
+
+/// A code in a stream.
+trait Code: Copy + Eq + Into<u32> + TryFrom<u32> {}
+impl<T: Copy + Eq + Into<u32> + TryFrom<u32>> Code for T {}
+
+impl Table {
+    /// Adds `flag` to `codes`, which are among `entries`.
+    pub fn add(&mut self, codes: &[u32], flag: u8, entries: usize) {
+        self.union |= if codes.is_empty() { 0 } else { flag };
+        if self.all.is_empty() && self.few.len() + codes.len() > COMPARED_ENTRIES_MAX {
+            self.all = vec![0; entries.max(NARROW_CODES)];
+            self.few.drain(..).for_each(|(code, flags)| self.all[code as usize] = flags);
         }
-        &mut self.0[kind]
+        for &code in codes {
+            match (self.all.get_mut(code as usize), self.few.iter_mut().find(|(known, _)| *known == code)) {
+                (Some(flags), _) | (_, Some((_, flags))) => *flags |= flag,
+                _ => self.few.push((code, flag)),
+            }
+        }
     }
 
-    /// Sets `out` to the flags of the rows `rows` of `page`.
+    #[inline]
+    pub fn get(&self, code: u32) -> u8 {
+        let among_few = || self.few.iter().find(|(known, _)| *known == code).map_or(0, |(_, flags)| *flags);
+        self.all.get(code as usize).copied().unwrap_or_else(among_few)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.union == 0
+    }
+
+    /// Calls `visit` with some flags and the codes that have them, until all flags of all codes are told.
+    fn for_each_mask<T: Code>(&self, codes: &[T], mut visit: impl FnMut(u8, &[u64])) {
+        if self.all.is_empty() {
+            for (wanted, flags) in self.few.iter().filter_map(|&(code, flags)| Some((T::try_from(code).ok()?, flags))) {
+                visit(flags, &sparse_masks_of(codes, move |code| code == wanted));
+            }
+            return;
+        }
+        let mut found = vec![0; codes.len()];
+        self.look_up(codes, &mut found);
+        for flag in ones(self.union.into()).map(|bit| 1 << bit) {
+            visit(flag, &masks_of(&found, move |flags| flags & flag != 0));
+        }
+    }
+
+    /// Sets `out` to the flags of `codes`.
+    fn look_up<T: Code>(&self, codes: &[T], out: &mut [u8]) {
+        match self.all.first_chunk::<NARROW_CODES>() {
+            Some(narrow) if size_of::<T>() <= 2 => {
+                gather(codes, out, |code| narrow[code.into() as usize % NARROW_CODES])
+            }
+            Some(_) => gather(codes, out, |code| self.all[code.into() as usize]),
+            None => self.for_each_mask(codes, |flags, masks| for_each_one(masks, |at| out[at] |= flags)),
+        }
+    }
+
+    /// Adds the flags of `codes` to those of the rows that start at `starts` among them.
+    fn add_to_rows<T: Code>(&self, codes: &[T], starts: &[u32], out: &mut [u8]) {
+        let first = starts[0];
+        self.for_each_mask(&codes[first as usize..starts[out.len()] as usize], |flags, masks| {
+            if count_ones(masks) * SPARSE_ROWS_PER_CODE < out.len() {
+                let row_of = |at: usize| starts.partition_point(|&start| start <= first + at as u32) - 1;
+                return for_each_one(masks, |at| out[row_of(at)] |= flags);
+            }
+            let before = ranks(masks, first, starts);
+            for (out, (before, after)) in out.iter_mut().zip(before.iter().zip(&before[1..])) {
+                *out |= if before == after { 0 } else { flags };
+            }
+        });
+    }
+}
+
+impl Flags {
+    /// Sets `out`, which is clear, to the flags of the rows `rows` of `page`.
     pub fn of_rows(&self, column: &Column, page: usize, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let templates = column.templates(page)?;
-        look_up(&self.0[TEMPLATES], &templates, rows.clone(), out);
-        let mut found = Vec::new();
+        match &*templates {
+            Codes::Narrow(codes) => self.0[TEMPLATES].look_up(&codes[rows.clone()], out),
+            Codes::Wide(codes) => self.0[TEMPLATES].look_up(&codes[rows.clone()], out),
+        }
         for kind in self.flagged_variables() {
             let variables = column.variables(kind, page, &templates)?;
             let start = variables.seek(rows.start, 0);
             let positions = start..variables.seek(rows.end, start);
-            found.resize(positions.len(), 0);
-            look_up(&self.0[kind], &variables.codes, positions.clone(), &mut found);
-            let owners = &variables.rows[positions];
-            for_each_position(&found, |flags| flags != 0, |at| out[usize::from(owners[at]) - rows.start] |= found[at]);
+            let owners = &variables.rows[positions.clone()];
+            let add =
+                |flags, masks: &[u64]| for_each_one(masks, |at| out[usize::from(owners[at]) - rows.start] |= flags);
+            match &variables.codes {
+                Codes::Narrow(codes) => self.0[kind].for_each_mask(&codes[positions], add),
+                Codes::Wide(codes) => self.0[kind].for_each_mask(&codes[positions], add),
+            }
         }
         Ok(())
     }
@@ -56,31 +141,28 @@ impl Flags {
         out: &mut [u8],
     ) -> Result<()> {
         let templates = column.templates(page)?;
-        let flags_of = |kind: Kind, code: u32| self.0[kind].get(code as usize).copied().unwrap_or(0);
-        positions.clone().for_each(|at| out[at] = flags_of(TEMPLATES, templates.get(first_row + at)));
+        positions.clone().for_each(|at| out[at] = self.0[TEMPLATES].get(templates.get(first_row + at)));
         for kind in self.flagged_variables() {
             let variables = column.variables(kind, page, &templates)?;
             for at in positions.clone() {
-                variables.of_row(first_row + at).for_each(|slot| out[at] |= flags_of(kind, variables.codes.get(slot)));
+                variables
+                    .of_row(first_row + at)
+                    .for_each(|slot| out[at] |= self.0[kind].get(variables.codes.get(slot)));
             }
         }
         Ok(())
     }
 
-    pub fn has_none_on(&self, kind: Kind) -> bool {
-        self.0[kind].is_empty()
+    /// Sets `out`, which is clear, to the flags of `rows`, which lie in `page`.
+    pub fn of_prose(&self, page: &ProsePage, rows: Range<usize>, out: &mut [u8]) {
+        // The marks among the heads are beyond all common codes, so they have no flags.
+        self.0[COMMON].add_to_rows(&page.heads, page.starts(COMMON, rows.clone()), out);
+        self.0[FREQUENT].add_to_rows(&page.frequent, page.starts(FREQUENT, rows.clone()), out);
+        self.0[RARE].add_to_rows(&page.rare, page.starts(RARE, rows), out);
     }
 
     fn flagged_variables(&self) -> impl Iterator<Item = Kind> {
-        [WORDS, NUMBERS].into_iter().filter(|&kind| !self.has_none_on(kind))
-    }
-}
-
-fn look_up(table: &[u8], codes: &Codes, positions: Range<usize>, out: &mut [u8]) {
-    let Some(narrow) = table.first_chunk::<NARROW_CODES>() else { return out.fill(0) };
-    match codes {
-        Codes::Narrow(codes) => gather(&codes[positions], out, |code| narrow[usize::from(code)]),
-        Codes::Wide(codes) => gather(&codes[positions], out, |code| table[code as usize]),
+        [WORDS, NUMBERS].into_iter().filter(|&kind| !self.0[kind].is_empty())
     }
 }
 

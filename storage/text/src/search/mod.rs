@@ -19,12 +19,12 @@ use parking_lot::Mutex;
 
 use self::flags::{CLAUSES_MAX, Flags, SURE};
 use self::lazy::Lazy;
-use crate::bits::{mask_of, ones};
+use crate::bits::{masks_of, ones};
 use crate::column::cursor::Cursor;
 use crate::column::dictionary::BAD_CODE;
 use crate::column::index::{Occurrences, Zones, granules_per_zone};
 use crate::column::rows::{PAGE_ROWS, pages_of};
-use crate::column::{Column, NUMBERS, TEMPLATES};
+use crate::column::{Column, Form, NUMBERS, TEMPLATES};
 use crate::query::{Clause, Needle, Requirements};
 use crate::{Result, TextQuery, Tokenizer};
 
@@ -59,18 +59,19 @@ impl TextSearch {
         let indexed = (column.header.index.as_ref().filter(|_| use_index))
             .map(|index| query.requirements_for(&index.tokenizer).restricted(CLAUSES_MAX, is_selective))
             .filter(|requirements| !requirements.clauses.is_empty());
-        let is_indexed = indexed.is_some();
+        let (is_indexed, is_plain) = (indexed.is_some(), column.form() == Form::Plain);
         let requirements = indexed.unwrap_or_else(|| {
             let all = query.requirements_for(&Tokenizer::SplitByNonAlpha);
-            let limit = match (column.is_plain(), all.exact) {
+            let limit = match (is_plain, all.exact) {
                 (true, _) => 1,
                 (false, true) => CLAUSES_MAX,
                 (false, false) => SCANNED_PATTERN_CLAUSES_MAX,
             };
-            all.restricted(limit, |clause| clause.len() <= SCANNED_NEEDLES_MAX)
+            // Prose leaves out the spaces between tokens.
+            let is_stored = |needle: &Needle| needle.is_in_token() || column.form() != Form::Prose;
+            all.restricted(limit, |clause| clause.len() <= SCANNED_NEEDLES_MAX && clause.iter().all(is_stored))
         });
-        let pages =
-            if column.is_plain() && !is_indexed { column.header.dictionaries[TEMPLATES].page_count() } else { 0 };
+        let pages = if is_plain && !is_indexed { column.header.dictionaries[TEMPLATES].page_count() } else { 0 };
         Self(Arc::new(Search {
             column,
             query,
@@ -111,7 +112,9 @@ impl TextSearch {
                 search.test_rows(rows.start, few.iter().map(|&row| row as usize), &mut matched)?;
                 BooleanBuffer::new(matched.into(), 0, rows.len())
             }
-            None if !search.is_indexed && search.column.is_plain() => search.select_by_pages(rows.clone())?,
+            None if !search.is_indexed && search.column.form() == Form::Plain => {
+                search.select_by_pages(rows.clone())?
+            }
             _ => search.select_by_flags(rows.clone(), among, few)?,
         };
         Ok(search.column.nulls(rows)?.map_or(matched.clone(), |nulls| &matched & nulls.inner()))
@@ -135,12 +138,11 @@ impl Search {
 
     fn select_by_flags(&self, rows: Range<usize>, among: Option<&[u32]>, few: Option<&[u32]>) -> Result<BooleanBuffer> {
         let (flags, needed) = (self.flags_of_rows(rows.clone(), few)?, self.needed());
-        let mut candidates: Vec<u64> =
-            flags.chunks(64).map(|flags| mask_of(flags, |flags| flags & needed == needed)).collect();
+        let mut candidates = masks_of(&flags, move |flags| flags & needed == needed);
         if self.requirements.exact {
             return Ok(BooleanBuffer::new(candidates.into(), 0, rows.len()));
         }
-        let mut matched: Vec<u64> = flags.chunks(64).map(|flags| mask_of(flags, |flags| flags >= SURE)).collect();
+        let mut matched = masks_of(&flags, |flags| flags >= SURE);
         candidates.iter_mut().zip(&matched).for_each(|(candidates, sure)| *candidates &= !sure);
         match among {
             Some(among) => {
@@ -161,6 +163,16 @@ impl Search {
     fn flags_of_rows(&self, rows: Range<usize>, few: Option<&[u32]>) -> Result<Vec<u8>> {
         let flags = self.flags.get(|| self.flag_entries())?;
         let mut out = Vec::with_capacity(rows.len().min(PAGE_ROWS));
+        if let Some(prose) = self.column.prose() {
+            for (page, share) in prose.pages_of(rows) {
+                let positions = out.len()..out.len() + share.len();
+                out.resize(positions.end, 0);
+                if few.is_none_or(|few| few.iter().any(|&row| positions.contains(&(row as usize)))) {
+                    flags.of_prose(&*prose.page(&self.column, page)?, share, &mut out[positions]);
+                }
+            }
+            return Ok(out);
+        }
         for (page, within) in pages_of(rows) {
             let done = out.len();
             out.resize(done + within.len(), 0);
@@ -181,9 +193,9 @@ impl Search {
         let mut cursor = self.idle_cursors.lock().pop().unwrap_or_else(|| Cursor::new(&self.column));
         let mut scratch = Vec::new();
         // If no number holds a needle, a row's outline must show them all.
-        let tries_outlines = !self.column.is_plain()
+        let tries_outlines = self.column.form() == Form::Templates
             && !self.requirements.clauses.is_empty()
-            && self.flags.get_if_ready().is_some_and(|flags| flags.has_none_on(NUMBERS));
+            && self.flags.get_if_ready().is_some_and(|flags| flags.0[NUMBERS].is_empty());
         for position in positions {
             let row = first_row + position;
             if tries_outlines {

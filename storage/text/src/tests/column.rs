@@ -2,7 +2,7 @@ use arrow::array::StringViewArray;
 use rand::prelude::*;
 
 use super::{model, open, source_of, write};
-use crate::column::{Column, TEMPLATES};
+use crate::column::{Column, Form, TEMPLATES};
 use crate::{Case, LengthUnit, Result, TextQuery, TextReader, TextWriter, Tokenizer};
 
 type Values = [Option<String>];
@@ -54,7 +54,7 @@ fn check(rng: &mut StdRng, blocks: &[Vec<u8>], values: &Values, granule_rows: us
 }
 
 fn random_values(rng: &mut StdRng, rows: usize) -> Vec<Option<String>> {
-    if rng.random_ratio(3, 4) { model::log_lines(rng, rows) } else { model::prose(rng, rows) }
+    if rng.random_ratio(1, 2) { model::log_lines(rng, rows) } else { model::prose(rng, rows) }
 }
 
 fn column_of(blocks: &[Vec<u8>]) -> Column {
@@ -63,7 +63,7 @@ fn column_of(blocks: &[Vec<u8>]) -> Column {
 
 #[test]
 fn columns_read_back_and_search_like_plain_values() {
-    let mut plain_forms = 0;
+    let mut forms = [0; 3];
     for seed in 0..60 {
         println!("seed {seed}");
         let rng = &mut StdRng::seed_from_u64(seed);
@@ -71,10 +71,10 @@ fn columns_read_back_and_search_like_plain_values() {
         let granule_rows = model::pick(rng, if rows > 1_000 { &[3_000, 8_192, 20_000] } else { &[2, 100, 8_192] });
         let (values, tokenizer) = (random_values(rng, rows), model::tokenizer(rng));
         let blocks = write(&values, granule_rows, rng.random_ratio(5, 6).then(|| tokenizer.clone()));
-        plain_forms += usize::from(column_of(&blocks).is_plain());
+        forms[column_of(&blocks).form() as usize] += 1;
         check(rng, &blocks, &values, granule_rows, &tokenizer);
     }
-    assert!((10..50).contains(&plain_forms), "both forms must be covered, but {plain_forms} were plain");
+    assert!(forms.iter().all(|&count| count >= 4), "all forms must be covered: {forms:?}");
 }
 
 #[test]
@@ -85,7 +85,10 @@ fn merges_keep_values_whatever_the_forms() {
         let mut sources = Vec::new();
         for rows in [400, 400, 7] {
             let values = random_values(rng, rows);
-            sources.push((open(&write(&values, 100, None)).unwrap(), values));
+            sources.push((
+                open(&write(&values, 100, rng.random_ratio(3, 4).then_some(Tokenizer::SplitByNonAlpha))).unwrap(),
+                values,
+            ));
         }
         let tokenizer = model::tokenizer(rng);
         let (mut writer, mut merged) = (TextWriter::new(64, Some(tokenizer.clone())), Vec::new());
@@ -97,7 +100,7 @@ fn merges_keep_values_whatever_the_forms() {
             writer.push_encoded(&reader.read_encoded(granule, Some(&rows)).unwrap(), range.clone()).unwrap();
             merged.extend(rows[range].iter().map(|&row| values[row as usize].clone()));
         }
-        check(rng, &writer.finish().unwrap().blocks, &merged, 64, &tokenizer);
+        check(rng, &writer.finish(&|| false).unwrap().blocks, &merged, 64, &tokenizer);
     }
 }
 
@@ -107,13 +110,31 @@ fn wide_codes_and_long_postings_are_searched() {
     let values: Vec<_> =
         (0..70_000).map(|row| Some(format!("the request that had the id req_{row} is done"))).collect();
     let blocks = write(&values, 8_192, Some(Tokenizer::SplitByNonAlpha));
-    assert!(!column_of(&blocks).is_plain());
+    assert_eq!(column_of(&blocks).form(), Form::Templates);
     let reader = open(&blocks).unwrap();
     for pattern in ["%req%", "%id req\\_69999 %", "%6553%"] {
         check_search(rng, &reader, &values, 8_192, &TextQuery::like(pattern, Some('\\'), Case::Sensitive).unwrap());
     }
     let search = reader.search(&TextQuery::token("66000", Case::Sensitive).unwrap(), true).unwrap();
     assert_eq!((0..9).filter(|&granule| search.may_match(granule).unwrap()).collect::<Vec<_>>(), [8]);
+}
+
+#[test]
+fn prose_with_symbols_of_all_kinds_is_read_searched_and_merged() {
+    let rng = &mut StdRng::seed_from_u64(0);
+    let values = model::essays(rng, 3_000);
+    let blocks = write(&values, 700, Some(Tokenizer::SplitByNonAlpha));
+    let column = column_of(&blocks);
+    assert!(column.header.dictionaries.iter().all(|kind| kind.entries > 200));
+    assert!(column.prose().unwrap().pages_of(0..3_000).count() > 1);
+    for _ in 0..4 {
+        check(rng, &blocks, &values, 700, &Tokenizer::SplitByNonAlpha);
+    }
+    let (mut reader, mut writer) = (open(&blocks).unwrap(), TextWriter::new(700, Some(Tokenizer::SplitByNonAlpha)));
+    for (granule, values) in values.chunks(700).enumerate() {
+        writer.push_encoded(&reader.read_encoded(granule, None).unwrap(), 0..values.len()).unwrap();
+    }
+    assert_eq!(writer.finish(&|| false).unwrap().blocks, blocks);
 }
 
 #[test]
@@ -139,7 +160,7 @@ fn damaged_blocks_give_errors_or_valid_arrays() {
                 reader.search(query, true)?.select(granule, None)?;
             }
         }
-        writer.finish().map(drop)
+        writer.finish(&|| false).map(drop)
     };
     let mut errors = 0;
     for seed in 0..8 {

@@ -38,5 +38,5 @@ fn write(values: &[Option<String>], granule_rows: usize, index: Option<Tokenizer
     for batch in values.chunks(777) {
         writer.push(&batch.iter().map(Option::as_deref).collect::<StringViewArray>()).unwrap();
     }
-    writer.finish().unwrap().blocks
+    writer.finish(&|| false).unwrap().blocks
 }

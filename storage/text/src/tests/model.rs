@@ -66,6 +66,16 @@ pub fn prose(rng: &mut StdRng, rows: usize) -> Vec<Option<String>> {
     with_gaps(rng, rows, |rng| phrase(rng, 14) + &variable(rng, 3) + &phrase(rng, 3))
 }
 
+/// Long values, from a large vocabulary with a long tail.
+pub fn essays(rng: &mut StdRng, rows: usize) -> Vec<Option<String>> {
+    let word = |rng: &mut StdRng| {
+        let rank = 5_000f64.powf(rng.random()) as usize;
+        let letters: String = rank.to_string().bytes().map(|digit| char::from(digit - b'0' + b'g')).collect();
+        letters.repeat(1 + rank % 5) + pick(rng, &SEPARATORS)
+    };
+    with_gaps(rng, rows, |rng| phrase(rng, 3) + &(0..rng.random_range(0..50)).map(|_| word(rng)).collect::<String>())
+}
+
 /// Mixes in NULLs, empty strings and repeats.
 fn with_gaps(rng: &mut StdRng, rows: usize, mut line: impl FnMut(&mut StdRng) -> String) -> Vec<Option<String>> {
     let (mut values, has_nulls) = (Vec::<Option<String>>::new(), rng.random());

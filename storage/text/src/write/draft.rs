@@ -1,52 +1,47 @@
 //! A column in memory, before it is written.
 
+use super::batch::Batch;
 use super::interner::Interner;
-use super::split::split;
+use super::split::Pieces;
 use crate::column::rows::Shape;
-use crate::column::{KINDS, Kind, NUMBER_SLOT, TEMPLATES, WORD_SLOT, kind_of_slot};
+use crate::column::{Form, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORD_SLOT, WORDS, kind_of_slot};
 
-/// Marks an entry that has no code in the draft yet.
-pub(super) const UNMAPPED: u32 = u32::MAX;
+/// Until prose is written, all of its symbols are of this kind.
+pub(super) const SYMBOLS: Kind = 0;
 
-/// How many rows are split before their entries are looked up together.
-const BATCH_ROWS: usize = 128;
-
-#[derive(Default)]
 pub(super) struct Draft {
-    pub is_plain: bool,
+    pub form: Form,
     pub entries: [Interner; KINDS],
     pub codes: [Vec<u32>; KINDS],
-    /// For each template. Empty in the plain form.
+    /// For each template. Empty in the other forms.
     pub shapes: Vec<Shape>,
+    /// For each row of prose.
+    pub symbol_counts: Vec<u32>,
+    pieces: Pieces,
 }
 
 impl Draft {
-    pub fn new(is_plain: bool) -> Self {
-        Self { is_plain, ..Self::default() }
+    pub fn new(form: Form) -> Self {
+        let (entries, codes, pieces) = Default::default();
+        Self { form, entries, codes, shapes: Vec::new(), symbol_counts: Vec::new(), pieces }
     }
 
-    pub fn push_values<'a>(&mut self, values: impl Iterator<Item = &'a [u8]>) {
-        let mut values = values.peekable();
-        let mut batch: [Vec<&[u8]>; KINDS] = Default::default();
-        let (mut templates, mut template_ends) = (Vec::new(), Vec::new());
-        while values.peek().is_some() {
-            for value in values.by_ref().take(BATCH_ROWS) {
-                if self.is_plain {
-                    batch[TEMPLATES].push(value);
-                } else {
-                    split(value, &mut templates, &mut batch);
-                    template_ends.push(templates.len());
+    pub fn push_values(&mut self, values: &Batch) {
+        match self.form {
+            Form::Plain => self.entries[TEMPLATES].intern_all(&values.text, &values.spans, &mut self.codes[TEMPLATES]),
+            Form::Prose => {
+                let spans = self.pieces.find_symbols(values, &mut self.symbol_counts);
+                self.entries[SYMBOLS].intern_all(&values.text, spans, &mut self.codes[SYMBOLS]);
+            }
+            Form::Templates => {
+                self.pieces.find_variables(values);
+                for (kind, text) in
+                    [(TEMPLATES, &self.pieces.templates), (WORDS, &values.text), (NUMBERS, &values.text)]
+                {
+                    self.entries[kind].intern_all(text, &self.pieces.spans[kind], &mut self.codes[kind]);
                 }
+                self.add_shapes();
             }
-            let mut start = 0;
-            let built = template_ends.drain(..).map(|end| &templates[std::mem::replace(&mut start, end)..end]);
-            self.entries[TEMPLATES].intern_all(&built.collect::<Vec<_>>(), &mut self.codes[TEMPLATES]);
-            templates.clear();
-            for (kind, entries) in batch.iter_mut().enumerate() {
-                self.entries[kind].intern_all(entries, &mut self.codes[kind]);
-                entries.clear();
-            }
-            self.add_shapes();
         }
     }
 
@@ -58,9 +53,10 @@ impl Draft {
         code
     }
 
+    /// Must follow the addition of templates.
     #[inline]
-    fn add_shapes(&mut self) {
-        while !self.is_plain && self.shapes.len() < self.entries[TEMPLATES].len() {
+    pub fn add_shapes(&mut self) {
+        while self.form == Form::Templates && self.shapes.len() < self.entries[TEMPLATES].len() {
             let (template, mut shape) = (self.entries[TEMPLATES].get(self.shapes.len() as u32), [1, 0, 0]);
             memchr::memchr2_iter(WORD_SLOT, NUMBER_SLOT, template)
                 .for_each(|at| shape[kind_of_slot(template[at])] += 1);
@@ -68,51 +64,26 @@ impl Draft {
         }
     }
 
-    /// Appends an entry of another dictionary. `mapped` remembers its code here, so that it is looked up only once.
-    #[inline]
-    pub fn push_mapped<'a, E>(
-        &mut self,
-        kind: Kind,
-        mapped: &mut u32,
-        entry: impl FnOnce() -> Result<&'a [u8], E>,
-    ) -> Result<(), E> {
-        match *mapped {
-            UNMAPPED => *mapped = self.push_entry(kind, entry()?),
-            code => self.codes[kind].push(code),
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn shape(&self, template: u32) -> Shape {
-        self.shapes.get(template as usize).copied().unwrap_or([1, 0, 0])
-    }
-
-    /// For each row, the sum of `measure` over its entries.
-    pub fn sum_by_row(&self, measure: fn(&[u8]) -> usize) -> Vec<u32> {
-        let mut sums = vec![0u32; self.codes[TEMPLATES].len()];
-        for kind in 0..KINDS {
-            let measures: Vec<u32> = self.entries[kind].iter().map(|entry| measure(entry) as u32).collect();
-            // Running totals make each row's share a difference, with no loop of unpredictable length.
-            let mut totals = Vec::with_capacity(self.codes[kind].len() + 1);
-            let (mut total, mut start) = (0u32, 0);
-            totals.push(total);
-            totals.extend(self.codes[kind].iter().map(|&code| {
-                total = total.wrapping_add(measures[code as usize]);
-                total
-            }));
-            for (sum, &template) in sums.iter_mut().zip(&self.codes[TEMPLATES]) {
-                let end = start + self.shape(template)[kind] as usize;
-                *sum += totals[end].wrapping_sub(totals[start]);
-                start = end;
+    /// How many codes of `kind` each run of `rows` rows has.
+    pub fn code_counts(&self, kind: Kind, rows: usize) -> Vec<usize> {
+        let templates = self.codes[TEMPLATES].chunks(rows);
+        match (self.form, kind) {
+            (Form::Prose, SYMBOLS) => {
+                self.symbol_counts.chunks(rows).map(|counts| counts.iter().map(|&count| count as usize).sum()).collect()
             }
+            (_, TEMPLATES) => templates.map(<[u32]>::len).collect(),
+            (Form::Templates, _) => {
+                let slots: Vec<u32> = self.shapes.iter().map(|shape| shape[kind]).collect();
+                templates.map(|codes| codes.iter().map(|&code| slots[code as usize] as usize).sum()).collect()
+            }
+            _ => Vec::new(),
         }
-        sums
     }
 
-    /// A rough measure of the stored size, to compare two forms of the same values.
-    pub fn weight(&self) -> usize {
-        // A code takes about as much room as four bytes of text do once they are compressed.
-        (0..KINDS).map(|kind| self.entries[kind].text().len() + 4 * self.codes[kind].len()).sum()
+    /// A rough measure of the stored size, to compare forms of the same values.
+    pub fn weight(&self, is_indexed: bool) -> usize {
+        // Compressed, a code takes about the room of four bytes of text, and postings that of the text they index.
+        let text_weight = 1 + usize::from(is_indexed);
+        (0..KINDS).map(|kind| text_weight * self.entries[kind].text().len() + 4 * self.codes[kind].len()).sum()
     }
 }

@@ -8,9 +8,9 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
 
-use super::draft::{Draft, UNMAPPED};
+use super::draft::Draft;
 use super::interner::Interner;
-use crate::column::{KINDS, Kind, NUMBERS, TEMPLATES, WORD_SLOT, WORDS, for_each_piece};
+use crate::column::{Form, KINDS, Kind, NUMBERS, TEMPLATES, WORD_SLOT, WORDS, for_each_piece};
 use crate::tokenizer::is_token_byte;
 
 /// A template with more rows than this has earned its place.
@@ -26,6 +26,9 @@ const FORKS_MAX: usize = 16;
 /// The draft is rewritten only if families take in this share of its templates.
 const WORTHWHILE_SHARE: usize = 4;
 
+/// Marks an entry that has no code in the new draft yet.
+const UNMAPPED: u32 = u32::MAX;
+
 /// How many bytes at the start and at the end of a template stay in it.
 #[derive(Clone, Copy, Default)]
 struct Ends {
@@ -34,7 +37,7 @@ struct Ends {
 }
 
 pub(super) fn generalize(draft: Draft) -> Draft {
-    if draft.is_plain {
+    if draft.form != Form::Templates {
         return draft;
     }
     let templates = &draft.entries[TEMPLATES];
@@ -117,7 +120,7 @@ fn is_separator(byte: u8) -> bool {
 fn rewrite(old: &Draft, kept: &[Option<Ends>]) -> Draft {
     let mut rewriter = Rewriter {
         old,
-        new: Draft::new(false),
+        new: Draft::new(Form::Templates),
         mapped: std::array::from_fn(|kind| vec![UNMAPPED; old.entries[kind].len()]),
         positions: [0; KINDS],
     };
@@ -126,7 +129,7 @@ fn rewrite(old: &Draft, kept: &[Option<Ends>]) -> Draft {
         let Some(ends) = kept[code as usize] else {
             rewriter.entry(TEMPLATES, code);
             for kind in [WORDS, NUMBERS] {
-                (0..old.shape(code)[kind]).for_each(|_| rewriter.next_variable(kind));
+                (0..old.shapes[code as usize][kind]).for_each(|_| rewriter.next_variable(kind));
             }
             continue;
         };
@@ -160,11 +163,13 @@ impl Rewriter<'_> {
     #[inline]
     fn entry(&mut self, kind: Kind, code: u32) {
         let (mapped, entry) = (&mut self.mapped[kind][code as usize], || self.old.entries[kind].get(code));
-        // The rewrite makes no new numbers, so the old ones need no look-up.
-        if kind == NUMBERS && *mapped == UNMAPPED {
-            *mapped = self.new.entries[kind].append(entry());
+        match *mapped {
+            // The rewrite makes no new numbers, so the old ones need no look-up.
+            UNMAPPED if kind == NUMBERS => *mapped = self.new.entries[kind].append(entry()),
+            UNMAPPED => return *mapped = self.new.push_entry(kind, entry()),
+            _ => {}
         }
-        let Ok(()) = self.new.push_mapped::<Infallible>(kind, mapped, || Ok(entry()));
+        self.new.codes[kind].push(*mapped);
     }
 
     #[inline]

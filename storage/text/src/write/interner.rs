@@ -1,55 +1,71 @@
 //! Numbers distinct strings in order of first appearance.
 
 use std::hash::{BuildHasher, Hasher};
+use std::ops::Range;
 
 use foldhash::fast::RandomState;
 
 /// A string up to this long is its own key.
-const INLINE_BYTES_MAX: usize = 7;
-const HASHED: u64 = 1 << 63;
+const INLINE_BYTES_MAX: usize = 12;
+const KEY_BITS: u128 = u128::MAX >> 32;
+/// For each length, the bytes of a key that lie past the string. They are all ones, as no byte of a string is.
+const PADDING: [u128; INLINE_BYTES_MAX + 1] = {
+    let (mut padding, mut length) = ([0; INLINE_BYTES_MAX + 1], 0);
+    while length <= INLINE_BYTES_MAX {
+        padding[length] = (u128::MAX << (8 * length)) & KEY_BITS;
+        length += 1;
+    }
+    padding
+};
+/// Above a longer string's hash: padding and then none, which no short string's key has.
+const HASHED: u128 = 0xFF << 64;
 const SLOTS_MIN: usize = 64;
 
 /// A table up to this size stays in the processor's nearer caches.
 const CACHED_SLOTS_MAX: usize = 1 << 13;
+/// So many look-ups are prepared together, which lets their cache misses overlap.
+const GROUP: usize = 128;
 
 /// An open-addressed table whose keys settle most look-ups without a visit to the text.
 pub(super) struct Interner {
     text: Vec<u8>,
     /// Where each string starts, and the end of the text.
     starts: Vec<usize>,
-    /// A power of two of them, at most half in use.
-    slots: Vec<Slot>,
+    /// A key, and above it one more than its code; zero if free. A power of two of them, at most half in use.
+    slots: Vec<u128>,
     hasher: RandomState,
-}
-
-#[derive(Clone, Copy, Default)]
-#[repr(C, packed(4))]
-struct Slot {
-    /// Zero in a free slot.
-    key: u64,
-    code: u32,
+    seeds: [u64; 2],
 }
 
 impl Default for Interner {
     fn default() -> Self {
-        let slots = vec![Slot::default(); SLOTS_MIN];
-        Self { text: Vec::new(), starts: vec![0], slots, hasher: RandomState::default() }
+        let hasher = RandomState::default();
+        let seeds = [hasher.hash_one(0u8), hasher.hash_one(1u8)];
+        Self { text: Vec::new(), starts: vec![0], slots: vec![0; SLOTS_MIN], hasher, seeds }
     }
 }
 
 impl Interner {
     #[inline]
     pub fn intern(&mut self, text: &[u8]) -> u32 {
-        self.intern_keyed(text, self.key(text))
+        let key = self.key(text, &(0..text.len()));
+        self.intern_keyed(text, &(0..text.len()), key, self.hash(key))
     }
 
-    /// Appends the codes of `texts` to `codes`. With a few hundred at a time, their cache misses overlap.
-    pub fn intern_all(&mut self, texts: &[&[u8]], codes: &mut Vec<u32>) {
-        let keys: Vec<u64> = texts.iter().map(|text| self.key(text)).collect();
-        if self.slots.len() > CACHED_SLOTS_MAX {
-            self.preload(&keys);
+    /// Appends the code of each span of `text` to `codes`.
+    pub fn intern_all(&mut self, text: &[u8], spans: &[Range<usize>], codes: &mut Vec<u32>) {
+        let (mut keys, mut hashes) = ([0; GROUP], [0; GROUP]);
+        for spans in spans.chunks(GROUP) {
+            for ((span, key), hash) in spans.iter().zip(&mut keys).zip(&mut hashes) {
+                *key = self.key(text, span);
+                *hash = self.hash(*key);
+            }
+            if self.slots.len() > CACHED_SLOTS_MAX {
+                self.preload(&keys[..spans.len()], &hashes);
+            }
+            let keyed = spans.iter().zip(&keys).zip(&hashes);
+            codes.extend(keyed.map(|((span, &key), &hash)| self.intern_keyed(text, span, key, hash)));
         }
-        codes.extend(texts.iter().zip(keys).map(|(text, key)| self.intern_keyed(text, key)));
     }
 
     /// Adds a string that is known to be new, and that will not be looked up.
@@ -63,35 +79,47 @@ impl Interner {
         self.text.reserve(bytes);
     }
 
+    /// Frees the table. No look-up may follow.
+    pub fn close(&mut self) {
+        self.slots = Vec::new();
+    }
+
     /// Reads what the look-ups of `keys` will read, in loops whose branches do not wait for the reads.
-    fn preload(&self, keys: &[u64]) {
-        let likely_code = |&key: &u64| {
-            let slot = self.slots[self.home(key)];
-            std::hint::select_unpredictable((slot.key == key) & (key >= HASHED), slot.code, 0)
-        };
-        let codes: Vec<u32> = keys.iter().map(likely_code).collect();
-        let starts: Vec<usize> = codes.iter().map(|&code| self.starts[code as usize]).collect();
-        std::hint::black_box(starts.iter().fold(0, |sum, &start| sum ^ self.text.get(start).copied().unwrap_or(0)));
+    fn preload(&self, keys: &[u128], hashes: &[u64]) {
+        let (mut likely, mut count) = ([0; GROUP], 0);
+        for (&key, &hash) in keys.iter().zip(hashes) {
+            let slot = self.slots[self.home(hash)];
+            likely[count % GROUP] = (slot >> 96) as usize;
+            count += usize::from((slot & KEY_BITS == key) & is_hashed(key));
+        }
+        likely[..count].iter_mut().for_each(|code| *code = self.starts[code.saturating_sub(1)]);
+        let firsts = likely[..count].iter().map(|&start| self.text.get(start).copied().unwrap_or(0));
+        std::hint::black_box(firsts.fold(0, |sum, byte| sum ^ byte));
     }
 
     #[inline(always)]
-    fn intern_keyed(&mut self, text: &[u8], key: u64) -> u32 {
-        let mut position = self.home(key);
+    fn intern_keyed(&mut self, text: &[u8], span: &Range<usize>, key: u128, hash: u64) -> u32 {
+        let mut position = self.home(hash);
         loop {
             let slot = self.slots[position];
-            if slot.key == key && (text.len() <= INLINE_BYTES_MAX || self.get(slot.code) == text) {
-                return slot.code;
-            }
-            if slot.key == 0 {
-                return self.insert(position, key, text);
+            let Some(code) = ((slot >> 96) as u32).checked_sub(1) else {
+                return self.insert(position, key, &text[span.clone()]);
+            };
+            if slot & KEY_BITS == key && (!is_hashed(key) || self.get(code) == &text[span.clone()]) {
+                return code;
             }
             position = (position + 1) & (self.slots.len() - 1);
         }
     }
 
     #[inline]
+    pub fn span(&self, code: u32) -> Range<usize> {
+        self.starts[code as usize]..self.starts[code as usize + 1]
+    }
+
+    #[inline]
     pub fn get(&self, code: u32) -> &[u8] {
-        &self.text[self.starts[code as usize]..self.starts[code as usize + 1]]
+        &self.text[self.span(code)]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
@@ -106,36 +134,38 @@ impl Interner {
         &self.text
     }
 
-    /// The top byte tells a short string's length from a long string's hash, and is never zero.
-    #[inline]
-    fn key(&self, text: &[u8]) -> u64 {
-        let length = text.len();
-        if length > INLINE_BYTES_MAX {
+    #[inline(always)]
+    fn key(&self, text: &[u8], span: &Range<usize>) -> u128 {
+        let Some(padding) = PADDING.get(span.end - span.start) else {
             let mut hasher = self.hasher.build_hasher();
-            hasher.write(text);
-            return hasher.finish() | HASHED;
-        }
-        // Overlapping reads, which are faster than a copy of variable length.
-        let bytes = match (text.first_chunk(), text.last_chunk()) {
-            (Some(&low), Some(&high)) => {
-                u64::from(u32::from_le_bytes(low)) | u64::from(u32::from_le_bytes(high)) << (8 * (length - 4))
-            }
-            _ if length == 0 => 0,
-            _ => u64::from(text[0]) | u64::from(text[length / 2]) << 8 | u64::from(text[length - 1]) << 16,
+            hasher.write(&text[span.clone()]);
+            return u128::from(hasher.finish()) | HASHED;
         };
-        bytes | (length as u64 + 1) << 56
+        // Reading past the span is faster than a copy of variable length.
+        let bytes = text[span.start..].first_chunk().copied().unwrap_or_else(|| {
+            let mut bytes = [0; 16];
+            bytes[..span.len()].copy_from_slice(&text[span.clone()]);
+            bytes
+        });
+        (u128::from_le_bytes(bytes) & KEY_BITS) | padding
+    }
+
+    #[inline(always)]
+    fn hash(&self, key: u128) -> u64 {
+        let product = u128::from(key as u64 ^ self.seeds[0]) * u128::from((key >> 64) as u64 ^ self.seeds[1]);
+        (product as u64 ^ (product >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
     }
 
     /// The top bits of the hash, so that growing the table keeps the order of slots and writes in sequence.
-    #[inline]
-    fn home(&self, key: u64) -> usize {
-        let hash = self.hasher.hash_one(key).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        (hash >> (u64::BITS - self.slots.len().ilog2())) as usize
+    #[inline(always)]
+    fn home(&self, hash: u64) -> usize {
+        (hash >> (u64::BITS - self.slots.len().trailing_zeros())) as usize
     }
 
-    fn insert(&mut self, position: usize, key: u64, text: &[u8]) -> u32 {
+    #[inline(never)]
+    fn insert(&mut self, position: usize, key: u128, text: &[u8]) -> u32 {
         let code = self.append(text);
-        self.slots[position] = Slot { key, code };
+        self.slots[position] = key | u128::from(code + 1) << 96;
         if 2 * self.len() > self.slots.len() {
             self.grow();
         }
@@ -144,13 +174,18 @@ impl Interner {
 
     #[cold]
     fn grow(&mut self) {
-        let larger = vec![Slot::default(); 2 * self.slots.len()];
-        for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|slot| slot.key != 0) {
-            let mut position = self.home(slot.key);
-            while self.slots[position].key != 0 {
+        let larger = vec![0; 2 * self.slots.len()];
+        for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|&slot| slot != 0) {
+            let mut position = self.home(self.hash(slot & KEY_BITS));
+            while self.slots[position] != 0 {
                 position = (position + 1) & (self.slots.len() - 1);
             }
             self.slots[position] = slot;
         }
     }
+}
+
+#[inline(always)]
+fn is_hashed(key: u128) -> bool {
+    (key >> 64) as u64 == (HASHED >> 64) as u64
 }

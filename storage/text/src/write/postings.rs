@@ -1,40 +1,49 @@
 //! Builds the text index of a draft. It tokenizes each distinct entry once, and no row.
 
+use std::ops::Range;
+
 use super::draft::Draft;
 use super::interner::Interner;
+use crate::column::KINDS;
 use crate::column::codec::BlockWriter;
-use crate::column::index::{IndexLayout, Posting, Zones, granules_per_zone};
-use crate::column::{KINDS, Kind, TEMPLATES};
+use crate::column::index::{IndexLayout, Posting, Zones};
 use crate::tokenizer::for_each_alphanumeric_run;
 use crate::{Error, Result, Tokenizer};
 
 /// How many tokens are looked up together.
-const BATCH_TOKENS: usize = 256;
+const BATCH_TOKENS: usize = 1024;
 
+/// `zones` has, for each kind, those of each entry.
 pub(super) fn write_index(
     out: &mut BlockWriter,
-    draft: &Draft,
+    entries: &[Interner; KINDS],
+    zones: [Vec<Zones>; KINDS],
     tokenizer: Tokenizer,
-    granule_rows: usize,
 ) -> Result<IndexLayout> {
-    let zone_rows = granule_rows * granules_per_zone(draft.codes[TEMPLATES].len(), granule_rows);
     let (mut uses, mut batch) = (TokenUses::default(), Batch::default());
-    for kind in 0..KINDS {
-        for (entry, zones) in draft.entries[kind].iter().zip(zones_of_entries(draft, kind, zone_rows)) {
+    for (entries, zones) in entries.iter().zip(zones) {
+        let text = entries.text();
+        for (span, zones) in (0..).map(|code| entries.span(code)).take(zones.len()).zip(zones) {
+            let (start, entry) = (span.start, &text[span]);
             if tokenizer == Tokenizer::SplitByNonAlpha {
-                for_each_alphanumeric_run(entry, |token| batch.tokens.push(&entry[token]));
+                for_each_alphanumeric_run(entry, |token| batch.tokens.push(start + token.start..start + token.end));
             } else {
                 // Other tokenizers get the plain form, whose entries are whole values.
                 let value = simdutf8::basic::from_utf8(entry).map_err(|_| Error::Corrupt("a value is not UTF-8"))?;
-                tokenizer.for_each_token(value, |token| batch.tokens.push(token.as_bytes()));
+                tokenizer.for_each_token(value, |token| {
+                    let start = token.as_ptr().addr() - text.as_ptr().addr();
+                    batch.tokens.push(start..start + token.len());
+                });
             }
             batch.entries.push((batch.tokens.len(), zones));
             if batch.tokens.len() >= BATCH_TOKENS {
-                uses.add(&mut batch);
+                uses.add(text, &mut batch);
+                (out.check)()?;
             }
         }
+        uses.add(text, &mut batch);
     }
-    uses.add(&mut batch);
+    uses.tokens.close();
     let (entries, ends) = uses.invert();
     let postings: Vec<_> = sorted_codes(&uses.tokens)
         .map(|code| {
@@ -49,21 +58,22 @@ pub(super) fn write_index(
     IndexLayout::write(out, tokenizer, &postings)
 }
 
-fn zones_of_entries(draft: &Draft, kind: Kind, zone_rows: usize) -> Vec<Zones> {
-    let mut zones = vec![0; draft.entries[kind].len()];
-    let mut codes = &draft.codes[kind][..];
-    for (zone, templates) in draft.codes[TEMPLATES].chunks(zone_rows).enumerate() {
-        let (in_zone, rest) = codes.split_at(templates.iter().map(|&code| draft.shape(code)[kind] as usize).sum());
-        in_zone.iter().for_each(|&code| zones[code as usize] |= 1 << zone);
-        codes = rest;
-    }
-    zones
+pub(super) fn zones_of_entries(draft: &Draft, zone_rows: usize) -> [Vec<Zones>; KINDS] {
+    std::array::from_fn(|kind| {
+        let (mut zones, mut codes) = (vec![0; draft.entries[kind].len()], &draft.codes[kind][..]);
+        for (zone, count) in draft.code_counts(kind, zone_rows).into_iter().enumerate() {
+            let (bit, in_zone): (Zones, _);
+            (bit, (in_zone, codes)) = (1 << zone, codes.split_at(count));
+            in_zone.iter().for_each(|&code| zones[code as usize] |= bit);
+        }
+        zones
+    })
 }
 
 /// The tokens of some entries, and for each entry where its tokens end and its zones.
 #[derive(Default)]
-struct Batch<'a> {
-    tokens: Vec<&'a [u8]>,
+struct Batch {
+    tokens: Vec<Range<usize>>,
     entries: Vec<(usize, Zones)>,
 }
 
@@ -85,9 +95,9 @@ struct TokenSummary {
 
 impl TokenUses {
     /// Empties `batch`.
-    fn add(&mut self, batch: &mut Batch) {
+    fn add(&mut self, text: &[u8], batch: &mut Batch) {
         let (mut codes, mut start) = (Vec::new(), 0);
-        self.tokens.intern_all(&batch.tokens, &mut codes);
+        self.tokens.intern_all(text, &batch.tokens, &mut codes);
         self.summaries.resize(self.tokens.len(), TokenSummary { zones: 0, entries: 0, last_entry: u32::MAX });
         let mut length = self.sequence.len();
         self.sequence.resize(length + codes.len(), 0);
