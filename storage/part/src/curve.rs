@@ -149,18 +149,22 @@ fn rank_at<T>(cuts: &[(T, u16)], index: usize) -> u16 {
 
 /// A binary search of many values in step, so that their loads overlap.
 fn number_ranks(cuts: &[(i64, u16)], values: &[i64]) -> Vec<u16> {
+    const IN_STEP: usize = 8;
     const CUTS_MAX: usize = 1 << RANK_BITS_MAX;
     let padded: [i64; CUTS_MAX] = std::array::from_fn(|index| cuts.get(index).map_or(i64::MAX, |(cut, _)| *cut));
-    let mut indexes = vec![0u16; values.len()];
-    for (indexes, values) in indexes.chunks_mut(256).zip(values.chunks(256)) {
+    let mut ranks = Vec::with_capacity(values.len());
+    for values in values.chunks(IN_STEP) {
+        let (mut group, mut indexes) = ([0; IN_STEP], [0usize; IN_STEP]);
+        group[..values.len()].copy_from_slice(values);
         for bit in (0..RANK_BITS_MAX).rev() {
-            for (index, &value) in indexes.iter_mut().zip(values) {
-                *index |= u16::from(padded[(usize::from(*index) + (1 << bit) - 1) % CUTS_MAX] < value) << bit;
+            for (index, value) in indexes.iter_mut().zip(group) {
+                let next = *index + (1 << bit);
+                *index = std::hint::select_unpredictable(padded[(next - 1) % CUTS_MAX] < value, next, *index);
             }
         }
-        indexes.iter_mut().for_each(|index| *index = rank_at(cuts, usize::from(*index)));
+        ranks.extend(indexes[..values.len()].iter().map(|&index| rank_at(cuts, index)));
     }
-    indexes
+    ranks
 }
 
 /// The scales that each table's writers used last. Writers that work side by side start from these, since parts with

@@ -4,7 +4,8 @@
 //! - A [`TextQuery`] is one predicate: a token test, LIKE or a regular expression. It matches plain strings, and
 //!   knows which pieces of text every match must hold.
 //! - A [`TextWriter`] turns the values of one column of one segment into blocks of bytes. A log line becomes a
-//!   template and its variables, each a code into a dictionary; other text is kept whole, once per distinct value.
+//!   template and its variables, each a code into a dictionary; prose becomes a code for each word; other text
+//!   is kept whole, once per distinct value. A [`TextDraft`] does this for rows whose order is not known yet.
 //!   The text index maps each token to the dictionary entries and granules that hold it. `column` gives the layout.
 //! - A [`TextReader`] rebuilds values from the blocks, and a [`TextSearch`] answers a query from the dictionaries and
 //!   codes, rebuilding only the rows that they leave undecided.
@@ -28,4 +29,4 @@ pub use query::{Case, TextQuery};
 pub use reader::{EncodedRows, LengthUnit, TextReader};
 pub use search::TextSearch;
 pub use tokenizer::Tokenizer;
-pub use write::{TextBlocks, TextWriter};
+pub use write::{DraftedText, TextBlocks, TextDraft, TextWriter};

@@ -14,7 +14,7 @@ use super::{Cursor, Decoded};
 
 const _: () = assert!(cfg!(target_endian = "little"), "words are copied to and from files as they are");
 
-const LANES: usize = 16;
+pub const LANES: usize = 16;
 const WORD_BYTES: usize = LANES * 4;
 const MASK_BITS: usize = 64;
 /// Masks are made this many values at a time, through one byte for each. Bits past the last value are arbitrary.
@@ -25,6 +25,8 @@ const TILE_VALUES: usize = 1024;
 pub struct Plane<'a> {
     words: &'a [[u8; WORD_BYTES]],
     width: u32,
+    /// Where the values start in each lane.
+    first_bit: u32,
 }
 
 fn word_count(len: usize, width: u32) -> usize {
@@ -39,19 +41,19 @@ pub fn width_of(value: u64) -> u32 {
     u64::BITS - value.leading_zeros()
 }
 
-/// Appends bits `skip..skip + width` of each value.
+/// Appends some bits of each value, from bit `skip` on. `width_of_group` says how many, for each group of lanes.
 #[multiversion(targets = "simd")]
-pub fn pack(values: &[u64], skip: u32, width: u32, out: &mut Vec<u8>) {
-    if width == 0 {
-        return;
-    }
-    out.reserve(word_count(values.len(), width) * WORD_BYTES);
+pub fn pack<F: Fn(usize) -> u32>(values: &[u64], skip: u32, width_of_group: F, out: &mut Vec<u8>) {
     let (groups, rest) = values.as_chunks::<LANES>();
     let mut last = [0; LANES];
     last[..rest.len()].copy_from_slice(rest);
-    let (mask, mut word, mut filled) = (low_bits(width), [0u32; LANES], 0);
+    let (mut word, mut filled) = ([0u32; LANES], 0);
     for index in 0..values.len().div_ceil(LANES) {
-        let group = groups.get(index).unwrap_or(&last);
+        let (group, width) = (groups.get(index).unwrap_or(&last), width_of_group(index));
+        if width == 0 {
+            continue;
+        }
+        let mask = low_bits(width);
         let mut bits = [0u32; LANES];
         for lane in 0..LANES {
             bits[lane] = (group[lane] >> skip) as u32 & mask;
@@ -73,7 +75,7 @@ pub fn pack(values: &[u64], skip: u32, width: u32, out: &mut Vec<u8>) {
 /// Fills `out` from `first_group` on, as far as the plane has words.
 #[inline(always)]
 fn unpack_groups<T>(plane: Plane, first_group: usize, out: &mut [[T; LANES]], convert: impl Fn(u32) -> T) {
-    let (mask, mut bit) = (low_bits(plane.width), first_group * plane.width as usize);
+    let (mask, mut bit) = (low_bits(plane.width), plane.first_bit as usize + first_group * plane.width as usize);
     for out in out {
         // Leaving the loop early also keeps the compiler from vectorizing across groups, with slow gathers.
         let Some(low) = plane.words.get(bit / 32) else { break };
@@ -128,13 +130,28 @@ pub fn unpack<T: Word>(plane: Plane<'_>, len: usize, base: T, step: T) -> Vec<T>
     out
 }
 
+/// Like [`unpack`], for planes of `groups` groups each that have a base of their own.
+#[multiversion(targets = "simd")]
+pub fn unpack_tiles<T: Word>(tiles: &[(i64, Plane<'_>)], groups: usize, step: T) -> Vec<T> {
+    let mut out = vec![T::default(); tiles.len() * groups * LANES];
+    for (&(base, plane), out) in tiles.iter().zip(out.chunks_mut(groups * LANES)) {
+        let base = T::truncate(base);
+        match plane.width {
+            0 => out.fill(base),
+            _ => unpack_groups(plane, 0, out.as_chunks_mut().0, |value| base.plus(step.times(T::widen(value)))),
+        }
+    }
+    out
+}
+
 /// Which values lie in `low..=low + span`.
 #[multiversion(targets = "simd")]
 pub fn match_range(plane: Plane<'_>, len: usize, low: u32, span: u32) -> Vec<u64> {
     let (mut mask, mut flags) = (empty_mask(len), [u8::from(low == 0); TILE_VALUES]);
     for (tile, mask) in mask.chunks_mut(TILE_VALUES / MASK_BITS).enumerate() {
         let is_inside = |value: u32| u8::from(value.wrapping_sub(low) <= span);
-        unpack_groups(plane, tile * TILE_VALUES / LANES, flags.as_chunks_mut().0, is_inside);
+        let used = &mut flags[..mask.len() * MASK_BITS];
+        unpack_groups(plane, tile * TILE_VALUES / LANES, used.as_chunks_mut().0, is_inside);
         gather_flags(&flags, mask);
     }
     mask
@@ -242,7 +259,18 @@ pub fn positions(mask: &BooleanBuffer) -> Vec<u32> {
 
 impl<'a> Plane<'a> {
     pub fn parse(cursor: &mut Cursor<'a>, len: usize, width: u32) -> Decoded<Self> {
-        Ok(Self { words: cursor.take(word_count(len, width) * WORD_BYTES)?.as_chunks().0, width })
+        Ok(Self { words: cursor.take(word_count(len, width) * WORD_BYTES)?.as_chunks().0, width, first_bit: 0 })
+    }
+
+    /// Planes of `groups` groups each, which follow one another within the lanes.
+    pub fn parse_tiles(cursor: &mut Cursor<'a>, groups: usize, widths: &[u8]) -> Decoded<impl Iterator<Item = Self>> {
+        let lane_bits = groups * widths.iter().map(|&width| usize::from(width)).sum::<usize>();
+        let (words, mut next_bit) = (cursor.take(lane_bits.div_ceil(32) * WORD_BYTES)?.as_chunks().0, 0);
+        Ok(widths.iter().map(move |&width| {
+            let (width, first_bit) = (u32::from(width), next_bit);
+            next_bit += width * groups as u32;
+            Self { words, width, first_bit }
+        }))
     }
 
     pub fn width(&self) -> u32 {
@@ -251,7 +279,7 @@ impl<'a> Plane<'a> {
 
     #[inline]
     pub fn get(&self, index: usize) -> u32 {
-        let bit = index / LANES * self.width as usize;
+        let bit = self.first_bit as usize + index / LANES * self.width as usize;
         let load = |word: usize| {
             self.words.get(word).map_or(0, |word| u64::from(u32::from_le_bytes(word.as_chunks().0[index % LANES])))
         };

@@ -102,6 +102,26 @@ fn offsets(values: &[i64], base: i64, step: u64) -> Vec<u64> {
     offsets
 }
 
+/// `values` are multiples of `step`, when they are read as unsigned.
+#[multiversion(targets = "simd")]
+pub fn quotients(values: &[i64], step: u64) -> Vec<u64> {
+    let (divisor, mut quotients) = (Divisor::new(step), vec![0; values.len()]);
+    for (quotient, &value) in quotients.iter_mut().zip(values) {
+        *quotient = divisor.divide(value as u64);
+    }
+    quotients
+}
+
+/// Which of the values `base + step * offset` lie in `low..=high`.
+pub fn match_offsets(offsets: Plane, len: usize, (base, step): (i64, u64), (low, high): (i64, i64)) -> Vec<u64> {
+    let first = low.max(base).abs_diff(base).div_ceil(step);
+    let last = (high.abs_diff(base) / step).min(u32::MAX.into());
+    if high < base || last < first {
+        return bits::empty_mask(len);
+    }
+    bits::match_range(offsets, len, first as u32, (last - first) as u32)
+}
+
 impl Shape {
     /// The narrowest frame that holds every value.
     pub fn enclosing(values: &[i64]) -> Self {
@@ -138,6 +158,10 @@ impl Shape {
         self.width
     }
 
+    pub fn step(&self) -> u64 {
+        self.step
+    }
+
     /// `values` are those from which the shape was made.
     pub fn encode(&self, values: &[i64], out: &mut Vec<u8>) {
         let mut offsets = offsets(values, self.base, self.step);
@@ -154,8 +178,8 @@ impl Shape {
         put_signed(out, self.base);
         put_varint(out, self.step);
         put_varint(out, positions.len() as u64);
-        bits::pack(&offsets, 0, self.width.min(32), out);
-        bits::pack(&offsets, 32, self.width.saturating_sub(32), out);
+        bits::pack(&offsets, 0, |_| self.width.min(32), out);
+        bits::pack(&offsets, 32, |_| self.width.saturating_sub(32), out);
         if !positions.is_empty() {
             encode(&positions, out);
             encode(&exceptions, out);
@@ -238,13 +262,7 @@ impl<'a> Frame<'a> {
         let (&IntegerSet::Range { low, high }, 0) = (set, self.high.width()) else {
             return set.matches(&self.decode());
         };
-        let first = low.max(self.base).abs_diff(self.base).div_ceil(self.step);
-        let last = (high.abs_diff(self.base) / self.step).min(u32::MAX.into());
-        let mut mask = if high < self.base || last < first {
-            bits::empty_mask(self.len)
-        } else {
-            bits::match_range(self.low, self.len, first as u32, (last - first) as u32)
-        };
+        let mut mask = match_offsets(self.low, self.len, (self.base, self.step), (low, high));
         self.exceptions().for_each(|(position, value)| bits::set_bit(&mut mask, position, set.contains(value)));
         mask
     }

@@ -5,6 +5,7 @@
 //! 1 runs     count: varint, ends: frame, values: integers
 //! 2 deltas   first: signed, differences: frame
 //! 3 decimal  digits: u8, scaled: integers        (ordinals of floats with few decimal digits)
+//! 5 tiles    see `tiles`
 //! ```
 
 use multiversion::multiversion;
@@ -13,6 +14,7 @@ use super::bits::{self, Word, width_of};
 use super::frame::{self, Frame, Shape};
 use super::ordinal::Float;
 use super::set::IntegerSet;
+use super::tiles::{Tiles, Tiling};
 use super::{Cursor, Decoded, Malformed, put_signed, put_varint};
 use crate::order::gallop;
 
@@ -21,6 +23,7 @@ const RUNS: u8 = 1;
 const DELTAS: u8 = 2;
 const DECIMAL_DOUBLE: u8 = 3;
 const DECIMAL_SINGLE: u8 = 4;
+const TILES: u8 = 5;
 
 const NESTING_MAX: usize = 3;
 /// Below this length, a cleverer form cannot repay its header.
@@ -49,18 +52,22 @@ pub fn encode(values: &[i64], out: &mut Vec<u8>) {
 }
 
 fn encode_unrepeated(values: &[i64], shape: Shape, out: &mut Vec<u8>) {
-    let shape = shape.trimmed(values);
+    let (tiling, shape) = (Tiling::of(values, &shape), shape.trimmed(values));
+    let tiling = tiling.filter(|tiling| tiling.bits * 8 < shape.bits * 7);
     if values.len() >= CHOICE_LEN_MIN && neighbours_are_close(values) {
         let deltas: Vec<i64> = values.iter().zip(&values[1..]).map(|(a, b)| b.wrapping_sub(*a)).collect();
         let delta_shape = Shape::enclosing(&deltas).trimmed(&deltas);
-        if delta_shape.bits * 5 < shape.bits * 3 {
+        if delta_shape.bits * 5 < tiling.as_ref().map_or(shape.bits, |tiling| tiling.bits) * 3 {
             out.push(DELTAS);
             put_signed(out, values[0]);
             return delta_shape.encode(&deltas, out);
         }
     }
-    out.push(PACKED);
-    shape.encode(values, out);
+    out.push(if tiling.is_some() { TILES } else { PACKED });
+    match tiling {
+        Some(tiling) => tiling.encode(values, out),
+        None => shape.encode(values, out),
+    }
 }
 
 /// Whether, in a sample, steps between neighbours are mostly far shorter than steps between distant values.
@@ -113,6 +120,7 @@ fn unscale(float: Float, scaled: i64, digits: usize) -> i64 {
 pub enum Integers<'a> {
     Constant { value: i64, len: usize },
     Packed { frame: Frame<'a>, len: usize },
+    Tiles(Tiles<'a>),
     Runs { ends: Vec<u32>, values: Box<Integers<'a>> },
     Deltas { first: i64, differences: Frame<'a> },
     Decimal { float: Float, digits: usize, scaled: Box<Integers<'a>> },
@@ -127,6 +135,7 @@ impl<'a> Integers<'a> {
         let depth = depth.checked_sub(1).ok_or(Malformed("encodings nest too deeply"))?;
         Ok(match cursor.byte()? {
             PACKED => Self::Packed { frame: Frame::parse(cursor, len)?, len },
+            TILES => Self::Tiles(Tiles::parse(cursor, len)?),
             RUNS => {
                 let count = cursor.count(len)?;
                 let ends: Vec<u32> = Frame::parse(cursor, count)?.decode();
@@ -150,6 +159,7 @@ impl<'a> Integers<'a> {
         match self {
             Self::Constant { value, len } => vec![T::truncate(*value); *len],
             Self::Packed { frame, .. } => frame.decode(),
+            Self::Tiles(tiles) => tiles.decode(),
             Self::Runs { ends, values } => expand_runs(ends, &values.decode()),
             Self::Deltas { first, differences } => {
                 let (mut values, mut sum) = (differences.decode::<T>(), T::truncate(*first));
@@ -172,6 +182,9 @@ impl<'a> Integers<'a> {
             Self::Constant { value, .. } => vec![T::truncate(*value); rows.len()],
             Self::Packed { frame, len } if rows.len() * SPARSE_RATIO < *len => {
                 rows.iter().map(|&row| T::truncate(frame.get(row as usize))).collect()
+            }
+            Self::Tiles(tiles) if rows.len() * SPARSE_RATIO < tiles.len() => {
+                rows.iter().map(|&row| T::truncate(tiles.get(row as usize))).collect()
             }
             Self::Runs { ends, values } if rows.len() < ends.len() / 4 || ends.len() < rows.len() / 16 => {
                 let mut run = 0;
@@ -222,6 +235,7 @@ impl<'a> Integers<'a> {
         match self {
             Self::Constant { value, len } => vec![if set.contains(*value) { u64::MAX } else { 0 }; len.div_ceil(64)],
             Self::Packed { frame, .. } => frame.matches(set),
+            Self::Tiles(tiles) => tiles.matches(set),
             Self::Runs { ends, values } => {
                 let mut mask = bits::empty_mask(ends.last().map_or(0, |&len| len as usize));
                 for run in bits::positions(&bits::into_buffer(values.matches(set), ends.len())) {

@@ -10,6 +10,7 @@ pub mod integers;
 pub mod ordinal;
 pub mod set;
 pub mod strings;
+pub mod tiles;
 
 /// Bytes that no encoder wrote. The caller knows the file, and turns this into [`Error::Damaged`](crate::Error).
 #[derive(Debug, Clone, Copy)]

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray};
 use crate::format::{Extremes, Form};
 use crate::read::select_nulls;
 use crate::rows::concat_arrays;
-use crate::write::{ColumnBuffer, ColumnData, Source, TextPiece, TextRows};
+use crate::write::{ColumnBuffer, ColumnData, Source, TextBounds, TextPiece, TextRows};
 use crate::{Cancel, ColumnId, MergeInput, Result, Segment, SegmentReader, Selection, TableLayout, Values};
 
 /// Text is carried over from a segment at least this share of the new one's size. Among the rows of a smaller one,
@@ -164,7 +164,7 @@ fn encoded_piece(reader: &mut SegmentReader, id: ColumnId, slice: &Slice) -> Res
         };
         let nulls = select_nulls(pages.present(granule)?, selected);
         let rows = TextRows::Encoded(pages.with_text(|text| text.read_encoded(granule, selected))?);
-        Ok(Some(TextPiece { rows, nulls, min, max }))
+        Ok(Some(TextPiece { rows, nulls, bounds: Some(TextBounds { min, max }) }))
     })?;
     Ok(piece.flatten())
 }

@@ -13,8 +13,15 @@ use crate::rows::take_rows;
 #[test]
 fn integers_decode_select_and_match_as_their_values_do() {
     for_each_seed(300, |rng| {
-        let len = *[1, 15, 17, 64, 700, 2000].choose(rng).unwrap();
-        let (values, mut bytes) = (generate::integers(rng, len), vec![]);
+        let len = *[1, 15, 17, 64, 700, 2000, 2048].choose(rng).unwrap();
+        let (mut values, mut bytes) = (generate::integers(rng, len), vec![]);
+        if rng.random_bool(0.3) {
+            let (step, level) = (*[1, 1, 1000, 1 << 33].choose(rng).unwrap(), rng.random::<i64>());
+            for tile in values.chunks_mut(128) {
+                let (base, spread) = (rng.random_range(0..1i64 << 30), 1i64 << rng.random_range(0..20));
+                tile.fill_with(|| level.wrapping_add((base + rng.random_range(0..spread)).wrapping_mul(step)));
+            }
+        }
         integers::encode(&values, &mut bytes);
         let mut cursor = Cursor(&bytes);
         let encoded = Integers::parse(&mut cursor, len).unwrap();
@@ -127,6 +134,34 @@ fn a_column_outgrows_its_dictionary_without_losing_rows() {
 }
 
 #[test]
+fn drafted_text_is_sorted_partitioned_and_bounded() {
+    for_each_seed(2, |rng| {
+        let line =
+            |row: usize| (!row.is_multiple_of(7)).then(|| format!("line {row:05} of é {}", "padding ".repeat(300)));
+        let text: StringViewArray = (0..6000).map(line).collect();
+        let keys: Int64Array = (0..6000).map(|row| row + rng.random_range(0..500)).collect();
+        let halves: Int64Array = (0..6000).map(|_| rng.random_range(0..2)).collect();
+        let (layout, rows) = table(vec![Arc::new(text.clone()), Arc::new(keys), Arc::new(halves)]);
+        let (key, partition) = (vec![KeyElement::Column(1)], vec![2]);
+        let (folder, layout) = (Folder::new(), Arc::new(TableLayout { key, partition, granule_rows: 100, ..layout }));
+        let mut writer = folder.writer(&layout);
+        (0..12).for_each(|piece| writer.write(rows.slice(piece * 500, 500)).unwrap());
+        let (parts, wanted) = (writer.finish().unwrap(), text.slice(rng.random_range(0..800) * 7 + 1, 1));
+        let (mut stored, mut found) = (vec![], 0);
+        for part in &parts {
+            let all = read_all(part, &layout).unwrap().column(&layout, 0).unwrap();
+            stored.extend(arrow::array::AsArray::as_string_view(&all).iter().map(|line| line.map(str::to_owned)));
+            let (rows, report) = scan(part, &layout, &equals(0, Arc::new(wanted.clone())), true).unwrap();
+            assert!(report.steps[0].kept * 2 < report.granules);
+            found += rows.len();
+        }
+        let mut expected: Vec<_> = (0..6000).map(line).collect();
+        [&mut stored, &mut expected].into_iter().for_each(|lines| lines.sort());
+        assert!(found == 1 && stored == expected);
+    });
+}
+
+#[test]
 fn lengths_are_those_of_the_values() {
     for_each_seed(30, |rng| {
         let (layout, rows) = table(vec![generate::array(rng, &arrow::datatypes::DataType::Utf8View, 3000)]);
@@ -148,11 +183,12 @@ fn the_encoding_follows_the_data() {
     let prices: Float64Array = (0..ROWS).map(|row| noise(row, 10) as f64 / 100.0).collect();
     let names: StringViewArray =
         (0..ROWS).map(|row| Some(format!("a long and frequent name {}", noise(row, 3)))).collect();
-    let cases: [(&str, ArrayRef, f64); 7] = [
+    let cases: [(&str, ArrayRef, f64); 8] = [
         ("constant", integers(&|_| 1 << 50), 0.1),
         ("runs", integers(&|row| noise(row / 500, 60)), 0.5),
         ("common divisor", integers(&|row| (1 << 50) + noise(row, 8) * 1_000_000), 8.2),
         ("deltas", integers(&|row| row * 1000 + noise(row, 2)), 3.3),
+        ("tiles", integers(&|row| noise(row / 128, 20) + noise(row, 6)), 6.5),
         ("outliers", integers(&|row| if row % 200 == 0 { i64::MAX - row } else { noise(row, 6) }), 7.0),
         ("decimal floats", Arc::new(prices), 10.2),
         ("dictionary", Arc::new(names), 3.3),

@@ -140,6 +140,14 @@ impl ColumnBuffer {
         }
     }
 
+    /// The rows of a text column that has outgrown its dictionary.
+    pub fn overflowed_text(&self) -> Option<&[ArrayRef]> {
+        match &self.state {
+            State::Flat(flat) if self.data_type == DataType::Utf8View => Some(&flat.chunks),
+            _ => None,
+        }
+    }
+
     /// `array` has the column's type, or is a dictionary array of it.
     pub fn push(&mut self, array: ArrayRef) -> Result<()> {
         if let Some(dictionary) = array.as_dictionary_opt::<Int32Type>() {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
-use drumlin_text::{TextWriter, Tokenizer};
+use drumlin_text::{TextBlocks, TextWriter, Tokenizer};
 
 use super::data::{ColumnData, Content, fill_nulls, gather};
 use super::summary::Cutting;
@@ -93,7 +93,10 @@ impl ColumnJob<'_> {
         push: &dyn Fn(&mut Summary, &[u32]) -> Result<()>,
     ) -> Result<Option<Summary>> {
         let Some(zones) = self.key_zones else { return Ok(None) };
-        zones.iter().try_for_each(|zone| push(&mut summary, &self.order[zone.clone()]))?;
+        for same in zones.chunk_by(|zone, next| zone == next) {
+            push(&mut summary, &self.order[same[0].clone()])?;
+            same[1..].iter().for_each(|_| summary.repeat_last());
+        }
         Ok(Some(summary))
     }
 
@@ -216,7 +219,7 @@ impl ColumnJob<'_> {
     }
 
     pub fn text_writer(&self) -> TextWriter {
-        TextWriter::new(self.granule_rows, self.text_index.cloned())
+        TextWriter::new(self.text_index.cloned())
     }
 
     pub fn finish_text(
@@ -225,8 +228,13 @@ impl ColumnJob<'_> {
         granules: Summary,
         key_zones: Option<Summary>,
     ) -> Result<EncodedColumn> {
-        let text = writer.finish(&|| self.cancel.check().is_err())?;
+        EncodedColumn::of_text(writer.finish(self.granule_rows, &|| self.cancel.check().is_err())?, granules, key_zones)
+    }
+}
+
+impl EncodedColumn {
+    pub fn of_text(text: TextBlocks, granules: Summary, key_zones: Option<Summary>) -> Result<Self> {
         let column = Pages { blocks: text.blocks, pages: vec![] }.finish(Form::Text, granules, key_zones)?;
-        Ok(EncodedColumn { text_index_bytes: text.index_bytes, ..column })
+        Ok(Self { text_index_bytes: text.index_bytes, ..column })
     }
 }

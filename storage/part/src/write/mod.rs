@@ -6,6 +6,7 @@
 mod buffer;
 mod column;
 mod data;
+mod drafted;
 mod interner;
 mod part;
 mod paths;
@@ -18,5 +19,6 @@ pub(crate) use buffer::ColumnBuffer;
 pub(crate) use data::ColumnData;
 pub(crate) use part::{EncodedSegment, PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max};
 pub(crate) use sort::sort;
+pub(crate) use summary::TextBounds;
 pub(crate) use text::{TextPiece, TextRows};
 pub use writer::{NextPath, PartWriter, write_placed};

@@ -7,6 +7,7 @@ use arrow::array::new_empty_array;
 use rayon::prelude::*;
 
 use super::column::{ColumnJob, EncodedColumn};
+use super::drafted::DraftedColumn;
 use super::{ColumnData, TextPiece};
 use crate::curve::CurveScale;
 use crate::file::{EncodedExtent, NewFile};
@@ -30,6 +31,11 @@ pub fn segment_rows_max(layout: &TableLayout) -> usize {
 pub trait Source: Sync {
     /// Any column of the layout, derived ones too.
     fn column(&self, id: ColumnId) -> Result<Arc<ColumnData>>;
+
+    /// A text column that is here in this form alone.
+    fn drafted_text(&self, _id: ColumnId) -> Option<&DraftedColumn> {
+        None
+    }
 
     /// A text column whose rows need not be taken apart again.
     fn encoded_text(&self, _id: ColumnId) -> Result<Option<Vec<TextPiece>>> {
@@ -110,6 +116,9 @@ impl EncodedSegment {
         let encode_column = |&(id, _): &(ColumnId, _)| {
             let key_zones = zones.as_deref().filter(|_| layout.key_columns().any(|key| key == id));
             let job = ColumnJob { key_zones, text_index: layout.text_index(id).map(|(_, tokenizer)| tokenizer), ..job };
+            if let Some(column) = source.drafted_text(id) {
+                return Ok((id, job.drafted_text(column)?));
+            }
             // Carried text has looser bounds.
             match if layout.prunes_by(id) { None } else { source.encoded_text(id)? } {
                 Some(pieces) => Ok((id, job.carry_text(&pieces)?)),

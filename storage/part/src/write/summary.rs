@@ -15,6 +15,25 @@ pub enum Cutting {
     Never,
 }
 
+/// Short values that enclose some text, at least one value of which is not NULL. `None` is no bound.
+#[derive(Clone)]
+pub struct TextBounds {
+    pub min: Option<Vec<u8>>,
+    pub max: Option<Vec<u8>>,
+}
+
+impl TextBounds {
+    pub fn of(values: &BinaryViewArray) -> Option<Self> {
+        extremes(values).map(|(min, max)| Self { min: below(min, Cutting::Text), max: above(max, Cutting::Text) })
+    }
+
+    pub fn enclosing<'a>(all: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        let ends = all.map(|bounds| (bounds.min.as_ref(), bounds.max.as_ref()));
+        let (min, max) = ends.reduce(|(min, max), (low, high)| (min.min(low), max.zip(high).map(|(a, b)| a.max(b))))?;
+        Some(Self { min: min.cloned(), max: max.cloned() })
+    }
+}
+
 impl Summary {
     pub fn of_integers() -> Self {
         Self { rows: vec![], nulls: vec![], extremes: Extremes::Integers(vec![]) }
@@ -46,7 +65,25 @@ impl Summary {
         self.push_string_bounds(min, max, is_exact, values.len(), values.null_count());
     }
 
-    pub fn push_string_bounds(
+    /// The bounds may be those of more rows than these.
+    pub fn push_enclosed(&mut self, bounds: Option<TextBounds>, rows: usize, nulls: usize) {
+        let (min, max) = bounds.filter(|_| nulls < rows).map_or((None, None), |bounds| (bounds.min, bounds.max));
+        self.push_string_bounds(min, max, false, rows, nulls);
+    }
+
+    pub fn repeat_last(&mut self) {
+        fn repeat<T: Clone>(values: &mut Vec<T>) {
+            values.extend(values.last().cloned());
+        }
+        repeat(&mut self.rows);
+        repeat(&mut self.nulls);
+        match &mut self.extremes {
+            Extremes::Integers(pairs) => repeat(pairs),
+            Extremes::Strings { min, max, .. } => [min, max].into_iter().for_each(repeat),
+        }
+    }
+
+    fn push_string_bounds(
         &mut self,
         low: Option<Vec<u8>>,
         high: Option<Vec<u8>>,
@@ -65,7 +102,7 @@ impl Summary {
 }
 
 /// The least and greatest values. The first four bytes, which a view holds, rule out most of the others.
-pub fn extremes(values: &BinaryViewArray) -> Option<(&[u8], &[u8])> {
+fn extremes(values: &BinaryViewArray) -> Option<(&[u8], &[u8])> {
     let prefix = |row: usize| ((values.views()[row] >> 32) as u32).swap_bytes();
     let mut rows = (0..values.len()).filter(|&row| values.is_valid(row));
     let first = rows.next()?;
@@ -86,7 +123,7 @@ fn text_prefix(value: &[u8]) -> &str {
 }
 
 /// A short value that is not greater.
-pub fn below(value: &[u8], cutting: Cutting) -> Option<Vec<u8>> {
+fn below(value: &[u8], cutting: Cutting) -> Option<Vec<u8>> {
     match cutting {
         _ if value.len() <= BOUND_BYTES_MAX => Some(value.to_vec()),
         Cutting::Text => Some(text_prefix(value).into()),
@@ -96,7 +133,7 @@ pub fn below(value: &[u8], cutting: Cutting) -> Option<Vec<u8>> {
 }
 
 /// A short value that is not less.
-pub fn above(value: &[u8], cutting: Cutting) -> Option<Vec<u8>> {
+fn above(value: &[u8], cutting: Cutting) -> Option<Vec<u8>> {
     match cutting {
         _ if value.len() <= BOUND_BYTES_MAX => Some(value.to_vec()),
         Cutting::Text => {

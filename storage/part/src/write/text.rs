@@ -5,7 +5,7 @@ use arrow::buffer::NullBuffer;
 use drumlin_text::EncodedRows;
 
 use super::column::{ColumnJob, EncodedColumn};
-use super::summary::{Cutting, above, below, extremes};
+use super::summary::TextBounds;
 use crate::Result;
 use crate::encoding::flat;
 use crate::format::Summary;
@@ -19,17 +19,13 @@ pub enum TextRows {
 pub struct TextPiece {
     pub rows: TextRows,
     pub nulls: Option<NullBuffer>,
-    /// They enclose the values, as in a [`Summary`].
-    pub min: Option<Vec<u8>>,
-    pub max: Option<Vec<u8>>,
+    pub bounds: Option<TextBounds>,
 }
 
 impl TextPiece {
     pub fn plain(values: StringViewArray) -> Self {
-        let bytes = flat::as_bytes(&values);
-        let (min, max) = extremes(&bytes).unzip();
-        let (min, max) = (min.and_then(|min| below(min, Cutting::Text)), max.and_then(|max| above(max, Cutting::Text)));
-        Self { nulls: values.nulls().cloned(), rows: TextRows::Plain(values), min, max }
+        let bounds = TextBounds::of(&flat::as_bytes(&values));
+        Self { nulls: values.nulls().cloned(), rows: TextRows::Plain(values), bounds }
     }
 
     fn len(&self) -> usize {
@@ -65,15 +61,8 @@ impl ColumnJob<'_> {
             }
             with_values.sort_unstable();
             with_values.dedup();
-            let min = with_values.iter().map(|&index| &pieces[index].min).min().cloned().flatten();
-            let maxima = with_values.iter().map(|&index| pieces[index].max.as_ref()).collect::<Option<Vec<_>>>();
-            summary.push_string_bounds(
-                min,
-                maxima.and_then(|maxima| maxima.into_iter().max().cloned()),
-                false,
-                rows.len(),
-                nulls,
-            );
+            let bounds = with_values.iter().filter_map(|&index| pieces[index].bounds.as_ref());
+            summary.push_enclosed(TextBounds::enclosing(bounds), rows.len(), nulls);
         }
         self.finish_text(writer, summary, None)
     }

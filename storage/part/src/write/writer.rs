@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
+use super::drafted::{DraftedColumn, TextBuffer};
 use super::{ColumnBuffer, ColumnData, EncodedSegment, PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max, sort};
 use crate::curve;
 use crate::encoding::{flat, put_varint};
@@ -33,6 +34,8 @@ pub struct PartWriter {
     next_path: NextPath,
     cancel: Cancel,
     buffers: Vec<(ColumnId, ColumnBuffer)>,
+    /// The columns that have left `buffers`.
+    texts: Vec<(ColumnId, TextBuffer)>,
     rows: usize,
     reservation: Reservation,
     parts: Vec<Arc<Part>>,
@@ -41,12 +44,27 @@ pub struct PartWriter {
     files: UnfinishedFiles,
 }
 
-struct Buffered(Vec<(ColumnId, Arc<ColumnData>)>);
+struct Buffered {
+    columns: Vec<(ColumnId, Arc<ColumnData>)>,
+    texts: Vec<(ColumnId, DraftedColumn)>,
+}
 
 impl Source for Buffered {
     fn column(&self, id: ColumnId) -> Result<Arc<ColumnData>> {
-        self.0.iter().find(|(known, _)| *known == id).map(|(_, data)| data.clone()).ok_or_else(|| unknown_column(id))
+        let found = self.columns.iter().find(|(known, _)| *known == id);
+        found.map(|(_, data)| data.clone()).ok_or_else(|| unknown_column(id))
     }
+
+    fn drafted_text(&self, id: ColumnId) -> Option<&DraftedColumn> {
+        self.texts.iter().find(|(known, _)| *known == id).map(|(_, column)| column)
+    }
+}
+
+/// Whether sorting, an index or the paths of documents need the column's values.
+fn needs_values(layout: &TableLayout, id: ColumnId) -> bool {
+    layout.prunes_by(id)
+        || layout.documents.iter().any(|(document, _)| *document == id)
+        || layout.indexes.iter().any(|index| index.columns.contains(&id) && index::has_extent(layout, index))
 }
 
 /// Writes rows as [`PartWriter`] does, and also tells for each the index of its part and its row there.
@@ -76,6 +94,7 @@ impl PartWriter {
             next_path,
             cancel,
             buffers: vec![],
+            texts: vec![],
             rows: 0,
             parts: vec![],
             places: None,
@@ -109,12 +128,13 @@ impl PartWriter {
     }
 
     fn bytes(&self) -> usize {
-        self.buffers.iter().map(|(_, buffer)| buffer.bytes()).sum()
+        let texts = self.texts.iter().map(|(_, text)| text.bytes());
+        self.buffers.iter().map(|(_, buffer)| buffer.bytes()).chain(texts).sum()
     }
 
     fn buffer(&mut self, rows: &Rows) -> Result<()> {
         let layout = &self.layout;
-        if self.buffers.is_empty() {
+        if self.rows == 0 {
             let mut ids: Vec<ColumnId> = layout.stored_columns().into_iter().map(|(id, _)| id).collect();
             ids.extend(layout.indexes.iter().filter(|index| index::has_extent(layout, index)).flat_map(|i| &i.columns));
             ids.sort_unstable();
@@ -125,9 +145,17 @@ impl PartWriter {
                 self.buffers.push((id, ColumnBuffer::new(layout.data_type(id)?, has_text_index, rows_expected)));
             }
         }
+        for (id, text) in &mut self.texts {
+            text.push(&rows.column(layout, *id)?);
+        }
         for (id, buffer) in &mut self.buffers {
             buffer.push(rows.column_or_dictionary(layout, *id)?)?;
+            if let Some(first) = buffer.overflowed_text().filter(|_| !needs_values(layout, *id)) {
+                let tokenizer = layout.text_index(*id).map(|(_, tokenizer)| tokenizer);
+                self.texts.push((*id, TextBuffer::new(first, tokenizer, &self.cancel)?));
+            }
         }
+        self.buffers.retain(|(id, _)| self.texts.iter().all(|(drafted, _)| drafted != id));
         self.rows += rows.len();
         Ok(())
     }
@@ -138,7 +166,8 @@ impl PartWriter {
             return Ok(());
         }
         let columns = self.buffers.drain(..).map(|(id, buffer)| Ok((id, Arc::new(buffer.finish()?))));
-        let source = Buffered(columns.collect::<Result<_>>()?);
+        let texts = self.texts.drain(..).map(|(id, text)| Ok((id, text.finish()?)));
+        let source = Buffered { columns: columns.collect::<Result<_>>()?, texts: texts.collect::<Result<_>>()? };
         let sample = sample_rows(rows as u64, curve::SAMPLE_ROWS).map(|row| row as u32).collect::<Vec<_>>();
         let scales = self.resources.cache.curve_scales.choose(&layout, &|id| source.column(id)?.array(&sample))?;
         let key: Vec<_> = layout.partition.iter().map(|&id| KeyElement::Column(id)).chain(layout.key.clone()).collect();

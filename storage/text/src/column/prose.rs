@@ -52,17 +52,26 @@ pub(crate) struct ProseLayout {
 }
 
 impl ProseLayout {
-    /// Each row takes the next `counts[row]` of `codes`, which are positions in `symbols`.
-    pub fn write(out: &mut BlockWriter, mut counts: &[u32], mut codes: &[u32], symbols: &[Symbol]) -> Result<Self> {
+    /// Each row has `counts[row]` codes, which `gather` gives for any rows. They are positions in `symbols`.
+    pub fn write(
+        out: &mut BlockWriter,
+        mut counts: &[u32],
+        gather: impl Fn(Range<usize>, &mut Vec<u32>),
+        symbols: &[Symbol],
+    ) -> Result<Self> {
         let (mut layout, mut row, mut unseen) = (Self { first_block: out.block_number(), first_rows: vec![0] }, 0, 0);
+        let (mut codes, mut heads, mut frequent, mut rare) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         while !counts.is_empty() {
             let (mut rows, mut length) = (0, 0);
             while rows < counts.len() && length.max(rows) < PAGE_SYMBOLS {
                 (length, rows) = (length + counts[rows] as usize, rows + 1);
             }
-            let (mut heads, mut frequent, mut rare) = (vec![0; length], vec![0; length], vec![0; length]);
+            gather(row..row + rows, &mut codes);
+            heads.resize(length, 0);
+            [&mut frequent, &mut rare].into_iter().for_each(|stream| stream.resize(length, 0));
+            let (frequent, rare) = (&mut frequent[..], &mut rare[..]);
             let (mut frequent_count, mut rare_count) = (0, 0);
-            for (head, &code) in heads.iter_mut().zip(codes) {
+            for (head, &code) in heads.iter_mut().zip(&codes) {
                 // Writing to both streams, and advancing one, spares a branch that is hard to predict.
                 let symbol = symbols[code as usize];
                 (*head, frequent[frequent_count], rare[rare_count]) = (symbol.head, symbol.code, symbol.code);
@@ -74,8 +83,8 @@ impl ProseLayout {
             out.put_integers(&frequent[..frequent_count])?;
             put_codes(out, &rare[..rare_count], &mut unseen)?;
             out.end_block()?;
-            (counts, codes, row) = (&counts[rows..], &codes[length..], row + rows as u32);
-            layout.first_rows.push(row);
+            (counts, row) = (&counts[rows..], row + rows);
+            layout.first_rows.push(row as u32);
         }
         Ok(layout)
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::NullBufferBuilder;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use arrow::util::bit_util::get_bit;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{BlockReader, BlockWriter};
@@ -45,6 +46,7 @@ pub(crate) enum CodeLayout {
 /// What is kept of each row besides its codes.
 pub(crate) struct RowFacts {
     byte_lengths: Vec<u32>,
+    /// It ends with the last row that has any.
     extra_bytes: Vec<u32>,
     nulls: NullBufferBuilder,
 }
@@ -56,8 +58,15 @@ impl RowFacts {
 
     #[inline]
     pub fn push_lengths(&mut self, bytes: u32, chars: u32) {
+        if bytes != chars {
+            self.extra_bytes.resize(self.byte_lengths.len(), 0);
+            self.extra_bytes.push(bytes.wrapping_sub(chars));
+        }
         self.byte_lengths.push(bytes);
-        self.extra_bytes.push(bytes.wrapping_sub(chars));
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        4 * (self.byte_lengths.capacity() + self.extra_bytes.capacity())
     }
 
     pub fn push_nulls(&mut self, nulls: Option<&NullBuffer>, rows: usize) {
@@ -69,14 +78,16 @@ impl RowFacts {
 }
 
 impl RowLayout {
-    pub fn write(out: &mut BlockWriter, codes: CodeLayout, mut facts: RowFacts) -> Result<Self> {
-        let byte_lengths = write_lengths(out, &facts.byte_lengths)?;
-        let is_ascii = facts.extra_bytes.iter().fold(true, |all, &extra| all & (extra == 0));
-        let extra_bytes = (!is_ascii).then(|| write_lengths(out, &facts.extra_bytes)).transpose()?;
-        let mut layout = Self { count: facts.byte_lengths.len() as u32, codes, byte_lengths, extra_bytes, nulls: None };
-        if let Some(nulls) = facts.nulls.finish() {
+    /// Writes the facts of the rows `order`.
+    pub fn write(out: &mut BlockWriter, codes: CodeLayout, facts: &RowFacts, order: &[u32]) -> Result<Self> {
+        let byte_lengths = write_lengths(out, &facts.byte_lengths, order)?;
+        let extra_bytes = (!facts.extra_bytes.is_empty()).then(|| write_lengths(out, &facts.extra_bytes, order));
+        let (count, extra_bytes) = (order.len() as u32, extra_bytes.transpose()?);
+        let mut layout = Self { count, codes, byte_lengths, extra_bytes, nulls: None };
+        if let Some(valid) = facts.nulls.as_slice() {
+            let valid = BooleanBuffer::collect_bool(order.len(), |row| get_bit(valid, order[row] as usize));
             layout.nulls = Some(out.block_number());
-            out.put_bytes(&nulls.inner().sliced())?;
+            out.put_bytes(&valid.sliced()[..order.len().div_ceil(8)])?;
             out.end_block()?;
         }
         Ok(layout)
@@ -88,24 +99,8 @@ impl RowLayout {
 }
 
 impl CodeLayout {
-    /// The plain form has no `shapes`. `page_lengths` tells how many codes of a kind each page has.
-    pub fn write(
-        out: &mut BlockWriter,
-        codes: &[Vec<u32>; KINDS],
-        shapes: Option<&[Shape]>,
-        page_lengths: impl Fn(Kind) -> Vec<usize>,
-    ) -> Result<Self> {
-        let mut write = |kind: Kind| -> Result<u32> {
-            let (first_block, mut start, mut unseen) = (out.block_number(), 0, 0);
-            for length in page_lengths(kind) {
-                put_codes(out, &codes[kind][start..start + length], &mut unseen)?;
-                out.end_block()?;
-                start += length;
-            }
-            Ok(first_block)
-        };
-        let Some(shapes) = shapes else { return Ok(Self::Plain { codes: write(TEMPLATES)? }) };
-        let codes = [write(TEMPLATES)?, write(WORDS)?, write(NUMBERS)?];
+    /// `codes` are the first blocks of each kind's codes.
+    pub fn with_shapes(out: &mut BlockWriter, codes: [u32; KINDS], shapes: &[Shape]) -> Result<Self> {
         let layout = Self::Templates { codes, shapes: out.block_number() };
         for kind in [WORDS, NUMBERS] {
             out.put_integers(&shapes.iter().map(|shape| shape[kind]).collect::<Vec<_>>())?;
@@ -149,10 +144,11 @@ pub(super) fn read_codes(block: &mut BlockReader, count: usize, entries: u32) ->
     if codes.iter().fold(false, |any, &code| any | (code >= entries)) { Err(BAD_CODE) } else { Ok(codes) }
 }
 
-fn write_lengths(out: &mut BlockWriter, lengths: &[u32]) -> Result<u32> {
+fn write_lengths(out: &mut BlockWriter, lengths: &[u32], order: &[u32]) -> Result<u32> {
     let first_block = out.block_number();
-    for page in lengths.chunks(PAGE_ROWS) {
-        out.put_integers(page)?;
+    for rows in order.chunks(PAGE_ROWS) {
+        let length = |&row: &u32| lengths.get(row as usize).copied().unwrap_or(0);
+        out.put_integers(&rows.iter().map(length).collect::<Vec<_>>())?;
         out.end_block()?;
     }
     Ok(first_block)

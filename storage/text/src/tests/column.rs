@@ -91,7 +91,7 @@ fn merges_keep_values_whatever_the_forms() {
             ));
         }
         let tokenizer = model::tokenizer(rng);
-        let (mut writer, mut merged) = (TextWriter::new(64, Some(tokenizer.clone())), Vec::new());
+        let (mut writer, mut merged) = (TextWriter::new(Some(tokenizer.clone())), Vec::new());
         for _ in 0..15 {
             let (reader, values) = sources.choose_mut(rng).unwrap();
             let (granule, values) = values.chunks(100).enumerate().choose(rng).unwrap();
@@ -100,7 +100,29 @@ fn merges_keep_values_whatever_the_forms() {
             writer.push_encoded(&reader.read_encoded(granule, Some(&rows)).unwrap(), range.clone()).unwrap();
             merged.extend(rows[range].iter().map(|&row| values[row as usize].clone()));
         }
-        check(rng, &writer.finish(&|| false).unwrap().blocks, &merged, 64, &tokenizer);
+        check(rng, &writer.finish(64, &|| false).unwrap().blocks, &merged, 64, &tokenizer);
+    }
+}
+
+#[test]
+fn a_draft_writes_any_of_its_rows_in_any_order() {
+    for seed in 0..20 {
+        println!("seed {seed}");
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let (values, tokenizer) = (random_values(rng, 1_500), model::tokenizer(rng));
+        let array: StringViewArray = values.iter().map(Option::as_deref).collect();
+        let mut writer = TextWriter::new(Some(tokenizer.clone()));
+        writer.push(&array.slice(0, 600)).unwrap();
+        let mut draft = writer.into_draft(&|| false).unwrap();
+        draft.push(&array.slice(600, 900));
+        let drafted = draft.close().unwrap();
+        let mut order: Vec<u32> = (0..1_500).collect();
+        order.partial_shuffle(rng, 700);
+        for order in order.chunks(1_000) {
+            let expected: Vec<_> = order.iter().map(|&row| values[row as usize].clone()).collect();
+            check(rng, &drafted.write(order, 100, &|| false).unwrap().blocks, &expected, 100, &tokenizer);
+        }
+        assert!(matches!(drafted.write(&order, 100, &|| true), Err(crate::Error::Canceled)));
     }
 }
 
@@ -130,11 +152,11 @@ fn prose_with_symbols_of_all_kinds_is_read_searched_and_merged() {
     for _ in 0..4 {
         check(rng, &blocks, &values, 700, &Tokenizer::SplitByNonAlpha);
     }
-    let (mut reader, mut writer) = (open(&blocks).unwrap(), TextWriter::new(700, Some(Tokenizer::SplitByNonAlpha)));
+    let (mut reader, mut writer) = (open(&blocks).unwrap(), TextWriter::new(Some(Tokenizer::SplitByNonAlpha)));
     for (granule, values) in values.chunks(700).enumerate() {
         writer.push_encoded(&reader.read_encoded(granule, None).unwrap(), 0..values.len()).unwrap();
     }
-    assert_eq!(writer.finish(&|| false).unwrap().blocks, blocks);
+    assert_eq!(writer.finish(700, &|| false).unwrap().blocks, blocks);
 }
 
 #[test]
@@ -151,7 +173,7 @@ fn free_text_in_a_line_becomes_a_variable() {
 #[test]
 fn damaged_blocks_give_errors_or_valid_arrays() {
     let use_all = |blocks: &[Vec<u8>], queries: &[TextQuery]| -> Result<()> {
-        let (mut reader, mut writer) = (open(blocks)?, TextWriter::new(8, Some(Tokenizer::SplitByNonAlpha)));
+        let (mut reader, mut writer) = (open(blocks)?, TextWriter::new(Some(Tokenizer::SplitByNonAlpha)));
         for granule in 0..2 {
             arrow::array::Array::to_data(&reader.read(granule, None)?).validate_full().unwrap();
             reader.lengths(granule, Some(&[1, 5]), LengthUnit::Chars)?;
@@ -160,7 +182,7 @@ fn damaged_blocks_give_errors_or_valid_arrays() {
                 reader.search(query, true)?.select(granule, None)?;
             }
         }
-        writer.finish(&|| false).map(drop)
+        writer.finish(8, &|| false).map(drop)
     };
     let mut errors = 0;
     for seed in 0..8 {

@@ -34,9 +34,9 @@ fn open(blocks: &[Vec<u8>]) -> Result<TextReader> {
 }
 
 fn write(values: &[Option<String>], granule_rows: usize, index: Option<Tokenizer>) -> Vec<Vec<u8>> {
-    let mut writer = TextWriter::new(granule_rows, index);
+    let mut writer = TextWriter::new(index);
     for batch in values.chunks(777) {
         writer.push(&batch.iter().map(Option::as_deref).collect::<StringViewArray>()).unwrap();
     }
-    writer.finish(&|| false).unwrap().blocks
+    writer.finish(granule_rows, &|| false).unwrap().blocks
 }

@@ -3,8 +3,9 @@
 use super::batch::Batch;
 use super::interner::Interner;
 use super::split::Pieces;
+use crate::bits::count_bytes;
 use crate::column::rows::Shape;
-use crate::column::{Form, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORD_SLOT, WORDS, kind_of_slot};
+use crate::column::{Form, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORD_SLOT, WORDS};
 
 /// Until prose is written, all of its symbols are of this kind.
 pub(super) const SYMBOLS: Kind = 0;
@@ -45,45 +46,47 @@ impl Draft {
         }
     }
 
-    /// Appends the code of `entry` to its stream, and returns it.
-    pub fn push_entry(&mut self, kind: Kind, entry: &[u8]) -> u32 {
-        let code = self.entries[kind].intern(entry);
-        self.codes[kind].push(code);
-        self.add_shapes();
-        code
-    }
-
     /// Must follow the addition of templates.
     #[inline]
     pub fn add_shapes(&mut self) {
         while self.form == Form::Templates && self.shapes.len() < self.entries[TEMPLATES].len() {
-            let (template, mut shape) = (self.entries[TEMPLATES].get(self.shapes.len() as u32), [1, 0, 0]);
-            memchr::memchr2_iter(WORD_SLOT, NUMBER_SLOT, template)
-                .for_each(|at| shape[kind_of_slot(template[at])] += 1);
-            self.shapes.push(shape);
+            self.shapes.push(shape_of(self.entries[TEMPLATES].get(self.shapes.len() as u32)));
         }
     }
 
-    /// How many codes of `kind` each run of `rows` rows has.
-    pub fn code_counts(&self, kind: Kind, rows: usize) -> Vec<usize> {
-        let templates = self.codes[TEMPLATES].chunks(rows);
-        match (self.form, kind) {
-            (Form::Prose, SYMBOLS) => {
-                self.symbol_counts.chunks(rows).map(|counts| counts.iter().map(|&count| count as usize).sum()).collect()
-            }
-            (_, TEMPLATES) => templates.map(<[u32]>::len).collect(),
-            (Form::Templates, _) => {
-                let slots: Vec<u32> = self.shapes.iter().map(|shape| shape[kind]).collect();
-                templates.map(|codes| codes.iter().map(|&code| slots[code as usize] as usize).sum()).collect()
-            }
-            _ => Vec::new(),
-        }
+    /// For each row, how many variables of `kind` its template takes.
+    pub fn slot_counts(&self, kind: Kind) -> impl Iterator<Item = u32> {
+        self.codes[TEMPLATES].iter().map(move |&code| self.shapes[code as usize][kind])
+    }
+
+    /// Whether there is a variable for each slot, which carrying rows from a damaged column can undo.
+    pub fn is_sound(&self) -> bool {
+        let is_filled =
+            |kind: Kind| self.slot_counts(kind).map(u64::from).sum::<u64>() == self.codes[kind].len() as u64;
+        self.form != Form::Templates || (is_filled(WORDS) && is_filled(NUMBERS))
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let codes: usize = self.codes.iter().chain([&self.symbol_counts]).map(Vec::capacity).sum();
+        self.entries.iter().map(Interner::memory_bytes).sum::<usize>() + 4 * codes + size_of_val(&self.shapes[..])
     }
 
     /// A rough measure of the stored size, to compare forms of the same values.
     pub fn weight(&self, is_indexed: bool) -> usize {
         // Compressed, a code takes about the room of four bytes of text, and postings that of the text they index.
-        let text_weight = 1 + usize::from(is_indexed);
-        (0..KINDS).map(|kind| text_weight * self.entries[kind].text().len() + 4 * self.codes[kind].len()).sum()
+        let weigh = |(entries, codes): (&Interner, &Vec<u32>)| {
+            let mut used_bytes = vec![0; entries.len()];
+            codes.iter().for_each(|&code| used_bytes[code as usize] = entries.span(code).len());
+            (1 + usize::from(is_indexed)) * used_bytes.iter().sum::<usize>() + 4 * codes.len()
+        };
+        self.entries.iter().zip(&self.codes).map(weigh).sum()
     }
+}
+
+pub(super) fn shape_of(template: &[u8]) -> Shape {
+    [
+        1,
+        count_bytes(template, |byte| byte == WORD_SLOT) as u32,
+        count_bytes(template, |byte| byte == NUMBER_SLOT) as u32,
+    ]
 }

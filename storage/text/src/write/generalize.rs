@@ -8,9 +8,11 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
 
-use super::draft::Draft;
+use super::batch::Batch;
+use super::draft::{Draft, shape_of};
 use super::interner::Interner;
-use crate::column::{Form, KINDS, Kind, NUMBERS, TEMPLATES, WORD_SLOT, WORDS, for_each_piece};
+use crate::column::rows::Shape;
+use crate::column::{Form, KINDS, NUMBERS, TEMPLATES, WORD_SLOT, WORDS, for_each_piece};
 use crate::tokenizer::is_token_byte;
 
 /// A template with more rows than this has earned its place.
@@ -26,9 +28,6 @@ const FORKS_MAX: usize = 16;
 /// The draft is rewritten only if families take in this share of its templates.
 const WORTHWHILE_SHARE: usize = 4;
 
-/// Marks an entry that has no code in the new draft yet.
-const UNMAPPED: u32 = u32::MAX;
-
 /// How many bytes at the start and at the end of a template stay in it.
 #[derive(Clone, Copy, Default)]
 struct Ends {
@@ -36,24 +35,28 @@ struct Ends {
     end: usize,
 }
 
-pub(super) fn generalize(draft: Draft) -> Draft {
+/// Entries that no row uses any more stay in the draft.
+pub(super) fn generalize(draft: &mut Draft) {
     if draft.form != Form::Templates {
-        return draft;
+        return;
     }
     let templates = &draft.entries[TEMPLATES];
     let mut rows = vec![0; templates.len()];
     draft.codes[TEMPLATES].iter().for_each(|&code| rows[code as usize] += 1);
     let rare = (0..rows.len() as u32).filter(|&code| rows[code as usize] <= RARE_ROWS_MAX).collect();
-    let mut families = Families { templates, kept: vec![None; rows.len()], rows };
+    let mut families = Families { templates, rows, found: Vec::new() };
     families.gather(rare, Ends::default(), 0);
-    let kept = families.kept;
-    if kept.iter().flatten().count() * WORTHWHILE_SHARE < kept.len() { draft } else { rewrite(&draft, &kept) }
+    let found = families.found;
+    if found.iter().map(|(_, members)| members.len()).sum::<usize>() * WORTHWHILE_SHARE >= templates.len() {
+        rewrite(draft, &found);
+    }
 }
 
 struct Families<'a> {
     templates: &'a Interner,
     rows: Vec<u32>,
-    kept: Vec<Option<Ends>>,
+    /// Each family's ends and templates.
+    found: Vec<(Ends, Vec<u32>)>,
 }
 
 impl Families<'_> {
@@ -86,7 +89,7 @@ impl Families<'_> {
             && rows <= FAMILY_MEAN_ROWS_MAX * rest.len()
             && common.start + common.end >= known.start + known.end + FAMILY_BYTES_MIN;
         if is_family {
-            rest.drain(..).for_each(|code| self.kept[code as usize] = Some(common));
+            self.found.push((common, std::mem::take(&mut rest)));
         }
         rest
     }
@@ -116,78 +119,68 @@ fn is_separator(byte: u8) -> bool {
     byte.is_ascii() && !is_token_byte(byte)
 }
 
-/// Copies `old` into a new draft, with each template that has `kept` ends cut down to them.
-fn rewrite(old: &Draft, kept: &[Option<Ends>]) -> Draft {
-    let mut rewriter = Rewriter {
-        old,
-        new: Draft::new(Form::Templates),
-        mapped: std::array::from_fn(|kind| vec![UNMAPPED; old.entries[kind].len()]),
-        positions: [0; KINDS],
-    };
-    let mut text = Vec::new();
-    for &code in &old.codes[TEMPLATES] {
-        let Some(ends) = kept[code as usize] else {
-            rewriter.entry(TEMPLATES, code);
-            for kind in [WORDS, NUMBERS] {
-                (0..old.shapes[code as usize][kind]).for_each(|_| rewriter.next_variable(kind));
-            }
-            continue;
-        };
-        let (start, rest) = old.entries[TEMPLATES].get(code).split_at(ends.start);
-        let (middle, end) = rest.split_at(rest.len() - ends.end);
-        rewriter.variables_of(start);
-        text.clear();
-        let Ok(()) = for_each_piece::<Infallible>(middle, |piece, slot| {
-            text.extend_from_slice(piece);
-            text.extend_from_slice(slot.map_or(&[], |kind| old.entries[kind].get(rewriter.next_code(kind))));
-            Ok(())
-        });
-        rewriter.new.push_entry(WORDS, &text);
-        rewriter.variables_of(end);
-        text.clear();
-        [start, &[WORD_SLOT], end].iter().for_each(|part| text.extend_from_slice(part));
-        rewriter.new.push_entry(TEMPLATES, &text);
+struct Family {
+    ends: Ends,
+    template: u32,
+    /// The slots before its new one.
+    before: Shape,
+}
+
+/// Gives each row of a family the family's template, and makes a word of what that leaves out.
+fn rewrite(draft: &mut Draft, found: &[(Ends, Vec<u32>)]) {
+    // For each template, one more than its family's number, or zero.
+    let (mut family_of, mut families) = (vec![0u32; draft.shapes.len()], Vec::new());
+    for (ends, members) in found {
+        let example = draft.entries[TEMPLATES].get(members[0]);
+        let (start, end) = (&example[..ends.start], &example[example.len() - ends.end..]);
+        let (before, template) = (shape_of(start), [start, &[WORD_SLOT], end].concat());
+        families.push(Family { ends: *ends, template: draft.entries[TEMPLATES].intern(&template), before });
+        members.iter().for_each(|&code| family_of[code as usize] = families.len() as u32);
     }
-    rewriter.new
-}
+    draft.add_shapes();
 
-struct Rewriter<'a> {
-    old: &'a Draft,
-    new: Draft,
-    mapped: [Vec<u32>; KINDS],
-    /// How far each of the old streams of variables has been read.
-    positions: [usize; KINDS],
-}
-
-impl Rewriter<'_> {
-    #[inline]
-    fn entry(&mut self, kind: Kind, code: u32) {
-        let (mapped, entry) = (&mut self.mapped[kind][code as usize], || self.old.entries[kind].get(code));
-        match *mapped {
-            // The rewrite makes no new numbers, so the old ones need no look-up.
-            UNMAPPED if kind == NUMBERS => *mapped = self.new.entries[kind].append(entry()),
-            UNMAPPED => return *mapped = self.new.push_entry(kind, entry()),
-            _ => {}
+    let [mut templates, words, numbers] = std::mem::take(&mut draft.codes);
+    let old: [&[u32]; KINDS] = [&[], &words, &numbers];
+    draft.codes[WORDS].reserve(words.len() + words.len() / 4);
+    draft.codes[NUMBERS].reserve(numbers.len());
+    // For each kind, where the next row starts in the old stream, and how much of it has been dealt with.
+    let (mut next, mut done) = ([0; KINDS], [0; KINDS]);
+    let (mut new_words, mut places, mut word) = (Batch::default(), Vec::new(), Vec::new());
+    for code in &mut templates {
+        let (first, shape) = (next, draft.shapes[*code as usize]);
+        [WORDS, NUMBERS].into_iter().for_each(|kind| next[kind] += shape[kind] as usize);
+        let Some(family) = family_of[*code as usize].checked_sub(1) else { continue };
+        let Family { ends, template, before } = &families[family as usize];
+        for kind in [WORDS, NUMBERS] {
+            let end = first[kind] + before[kind] as usize;
+            draft.codes[kind].extend_from_slice(&old[kind][std::mem::replace(&mut done[kind], end)..end]);
         }
-        self.new.codes[kind].push(*mapped);
-    }
-
-    #[inline]
-    fn next_code(&mut self, kind: Kind) -> u32 {
-        self.positions[kind] += 1;
-        self.old.codes[kind][self.positions[kind] - 1]
-    }
-
-    #[inline]
-    fn next_variable(&mut self, kind: Kind) {
-        let code = self.next_code(kind);
-        self.entry(kind, code);
-    }
-
-    fn variables_of(&mut self, part: &[u8]) {
-        let Ok(()) = for_each_piece::<Infallible>(part, |_, slot| {
-            slot.into_iter().for_each(|kind| self.next_variable(kind));
+        let text = draft.entries[TEMPLATES].get(std::mem::replace(code, *template));
+        word.clear();
+        let Ok(()) = for_each_piece::<Infallible>(&text[ends.start..text.len() - ends.end], |piece, slot| {
+            word.extend_from_slice(piece);
+            if let Some(kind) = slot {
+                word.extend_from_slice(draft.entries[kind].get(old[kind][done[kind]]));
+                done[kind] += 1;
+            }
             Ok(())
         });
+        new_words.push(&word);
+        places.push(draft.codes[WORDS].len());
+        draft.codes[WORDS].push(0);
+        if new_words.is_full() {
+            place_words(draft, &mut new_words, &mut places);
+        }
     }
+    place_words(draft, &mut new_words, &mut places);
+    [WORDS, NUMBERS].into_iter().for_each(|kind| draft.codes[kind].extend_from_slice(&old[kind][done[kind]..]));
+    draft.codes[TEMPLATES] = templates;
+}
+
+/// Puts the codes of `words` at their `places` in the stream, and empties both.
+fn place_words(draft: &mut Draft, words: &mut Batch, places: &mut Vec<usize>) {
+    let mut codes = Vec::with_capacity(places.len());
+    draft.entries[WORDS].intern_all(&words.text, &words.spans, &mut codes);
+    places.drain(..).zip(codes).for_each(|(place, code)| draft.codes[WORDS][place] = code);
+    words.clear();
 }

@@ -68,15 +68,8 @@ impl Interner {
         }
     }
 
-    /// Adds a string that is known to be new, and that will not be looked up.
-    pub fn append(&mut self, text: &[u8]) -> u32 {
-        self.text.extend_from_slice(text);
-        self.starts.push(self.text.len());
-        self.len() as u32 - 1
-    }
-
-    pub fn reserve_text(&mut self, bytes: usize) {
-        self.text.reserve(bytes);
+    pub fn memory_bytes(&self) -> usize {
+        self.text.capacity() + size_of::<usize>() * self.starts.capacity() + size_of_val(&self.slots[..])
     }
 
     /// Frees the table. No look-up may follow.
@@ -122,10 +115,6 @@ impl Interner {
         &self.text[self.span(code)]
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.starts.windows(2).map(|bounds| &self.text[bounds[0]..bounds[1]])
-    }
-
     pub fn len(&self) -> usize {
         self.starts.len() - 1
     }
@@ -164,7 +153,9 @@ impl Interner {
 
     #[inline(never)]
     fn insert(&mut self, position: usize, key: u128, text: &[u8]) -> u32 {
-        let code = self.append(text);
+        let code = self.len() as u32;
+        self.text.extend_from_slice(text);
+        self.starts.push(self.text.len());
         self.slots[position] = key | u128::from(code + 1) << 96;
         if 2 * self.len() > self.slots.len() {
             self.grow();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::draft::Draft;
+use super::arrange::{EntryList, Member};
 use super::interner::Interner;
 use crate::column::KINDS;
 use crate::column::codec::BlockWriter;
@@ -13,18 +13,16 @@ use crate::{Error, Result, Tokenizer};
 /// How many tokens are looked up together.
 const BATCH_TOKENS: usize = 1024;
 
-/// `zones` has, for each kind, those of each entry.
 pub(super) fn write_index(
     out: &mut BlockWriter,
-    entries: &[Interner; KINDS],
-    zones: [Vec<Zones>; KINDS],
+    lists: [EntryList; KINDS],
     tokenizer: Tokenizer,
 ) -> Result<IndexLayout> {
     let (mut uses, mut batch) = (TokenUses::default(), Batch::default());
-    for (entries, zones) in entries.iter().zip(zones) {
-        let text = entries.text();
-        for (span, zones) in (0..).map(|code| entries.span(code)).take(zones.len()).zip(zones) {
-            let (start, entry) = (span.start, &text[span]);
+    for EntryList { interner, members } in lists {
+        let text = interner.text();
+        for Member { code, zones } in members {
+            let (start, entry) = (interner.span(code).start, interner.get(code));
             if tokenizer == Tokenizer::SplitByNonAlpha {
                 for_each_alphanumeric_run(entry, |token| batch.tokens.push(start + token.start..start + token.end));
             } else {
@@ -56,18 +54,6 @@ pub(super) fn write_index(
         })
         .collect();
     IndexLayout::write(out, tokenizer, &postings)
-}
-
-pub(super) fn zones_of_entries(draft: &Draft, zone_rows: usize) -> [Vec<Zones>; KINDS] {
-    std::array::from_fn(|kind| {
-        let (mut zones, mut codes) = (vec![0; draft.entries[kind].len()], &draft.codes[kind][..]);
-        for (zone, count) in draft.code_counts(kind, zone_rows).into_iter().enumerate() {
-            let (bit, in_zone): (Zones, _);
-            (bit, (in_zone, codes)) = (1 << zone, codes.split_at(count));
-            in_zone.iter().for_each(|&code| zones[code as usize] |= bit);
-        }
-        zones
-    })
 }
 
 /// The tokens of some entries, and for each entry where its tokens end and its zones.
@@ -141,13 +127,13 @@ impl TokenUses {
 /// The codes of `tokens` in the order of their text.
 fn sorted_codes(tokens: &Interner) -> impl Iterator<Item = u32> {
     // Twelve leading bytes above the code decide nearly every comparison within one integer.
-    let key = |(code, token): (usize, &[u8])| {
-        let mut bytes = [0; 16];
+    let key = |code: u32| {
+        let (token, mut bytes) = (tokens.get(code), [0; 16]);
         let length = token.len().min(12);
         bytes[..length].copy_from_slice(&token[..length]);
-        u128::from_be_bytes(bytes) | code as u128
+        u128::from_be_bytes(bytes) | u128::from(code)
     };
-    let mut keys: Vec<u128> = tokens.iter().enumerate().map(key).collect();
+    let mut keys: Vec<u128> = (0..tokens.len() as u32).map(key).collect();
     keys.sort_unstable();
     for tie in keys.chunk_by_mut(|left, right| left >> 32 == right >> 32).filter(|tie| tie.len() > 1) {
         tie.sort_unstable_by_key(|&key| tokens.get(key as u32));
