@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray};
 use crate::format::{Extremes, Form};
 use crate::read::select_nulls;
 use crate::rows::concat_arrays;
-use crate::write::{ColumnBuffer, ColumnData, Source, TextBounds, TextPiece, TextRows};
+use crate::write::{ColumnBuffer, ColumnData, Source, TextBounds, TextPiece};
 use crate::{Cancel, ColumnId, MergeInput, Result, Segment, SegmentReader, Selection, TableLayout, Values};
 
 /// Text is carried over from a segment at least this share of the new one's size. Among the rows of a smaller one,
@@ -146,7 +146,7 @@ impl Source for SliceSource<'_> {
             pieces.push(match encoded_piece(reader, id, slice)? {
                 Some(piece) => piece,
                 None => {
-                    TextPiece::plain(reader.read_array(id, slice.granule, &slice.selection)?.as_string_view().clone())
+                    TextPiece::Values(reader.read_array(id, slice.granule, &slice.selection)?.as_string_view().clone())
                 }
             });
             Ok(())
@@ -163,8 +163,8 @@ fn encoded_piece(reader: &mut SegmentReader, id: ColumnId, slice: &Slice) -> Res
             _ => return Ok(None),
         };
         let nulls = select_nulls(pages.present(granule)?, selected);
-        let rows = TextRows::Encoded(pages.with_text(|text| text.read_encoded(granule, selected))?);
-        Ok(Some(TextPiece { rows, nulls, bounds: Some(TextBounds { min, max }) }))
+        let rows = pages.with_text(|text| text.read_encoded(granule, selected))?;
+        Ok(Some(TextPiece::Stored(rows, nulls, TextBounds { min, max })))
     })?;
     Ok(piece.flatten())
 }

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Int32Type};
 use hashbrown::HashSet;
 
 use super::data::{ColumnData, Content};
+use super::drafted::TextPiece;
 use super::interner::{Interner, NULL_CODE};
 use super::sort::sort_strings;
 use crate::Result;
@@ -141,11 +142,9 @@ impl ColumnBuffer {
     }
 
     /// The rows of a text column that has outgrown its dictionary.
-    pub fn overflowed_text(&self) -> Option<&[ArrayRef]> {
-        match &self.state {
-            State::Flat(flat) if self.data_type == DataType::Utf8View => Some(&flat.chunks),
-            _ => None,
-        }
+    pub fn overflowed_text(&self) -> Option<Vec<TextPiece>> {
+        let State::Flat(flat) = &self.state else { return None };
+        flat.chunks.iter().map(|chunk| Some(TextPiece::Values(chunk.as_string_view_opt()?.clone()))).collect()
     }
 
     /// `array` has the column's type, or is a dictionary array of it.
@@ -236,7 +235,7 @@ impl ColumnBuffer {
     }
 }
 
-fn append_nulls(builder: &mut NullBufferBuilder, nulls: Option<&NullBuffer>, rows: usize) {
+pub fn append_nulls(builder: &mut NullBufferBuilder, nulls: Option<&NullBuffer>, rows: usize) {
     match nulls {
         Some(nulls) => builder.append_buffer(nulls),
         None => builder.append_n_non_nulls(rows),

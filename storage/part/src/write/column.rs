@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
-use drumlin_text::{TextBlocks, TextWriter, Tokenizer};
+use drumlin_text::{DraftedText, TextWriter, Tokenizer};
 
 use super::data::{ColumnData, Content, fill_nulls, gather};
 use super::summary::Cutting;
@@ -201,11 +201,12 @@ impl ColumnJob<'_> {
             self.summarize_key(Summary::of_strings(), &|summary, rows| summarize(summary, rows).map(drop))?;
         let mut summary = Summary::of_strings();
         if cutting == Cutting::Text {
-            let mut writer = self.text_writer();
+            let mut writer = TextWriter::new(self.text_index.cloned());
             for rows in self.granules() {
-                writer.push(summarize(&mut summary, rows?)?.as_string_view())?;
+                writer.push(summarize(&mut summary, rows?)?.as_string_view().clone());
             }
-            return self.finish_text(writer, summary, key_zones);
+            let text = writer.into_draft(&|| self.cancel.check().is_err())?.close()?;
+            return self.finish_text(&text, &(0..self.order.len() as u32).collect::<Vec<_>>(), summary, key_zones);
         }
         let mut pages = Pages::default();
         for rows in self.granules() {
@@ -218,23 +219,15 @@ impl ColumnJob<'_> {
         pages.finish(Form::Strings, summary, key_zones)
     }
 
-    pub fn text_writer(&self) -> TextWriter {
-        TextWriter::new(self.text_index.cloned())
-    }
-
     pub fn finish_text(
         &self,
-        writer: TextWriter,
+        text: &DraftedText,
+        order: &[u32],
         granules: Summary,
         key_zones: Option<Summary>,
     ) -> Result<EncodedColumn> {
-        EncodedColumn::of_text(writer.finish(self.granule_rows, &|| self.cancel.check().is_err())?, granules, key_zones)
-    }
-}
-
-impl EncodedColumn {
-    pub fn of_text(text: TextBlocks, granules: Summary, key_zones: Option<Summary>) -> Result<Self> {
+        let text = text.write(order, self.granule_rows, &|| self.cancel.check().is_err())?;
         let column = Pages { blocks: text.blocks, pages: vec![] }.finish(Form::Text, granules, key_zones)?;
-        Ok(Self { text_index_bytes: text.index_bytes, ..column })
+        Ok(EncodedColumn { text_index_bytes: text.index_bytes, ..column })
     }
 }

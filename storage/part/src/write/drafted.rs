@@ -1,9 +1,10 @@
-//! A text column that has outgrown its dictionary is taken apart as its rows arrive, and only its codes are sorted.
+//! Text that has no dictionary is taken apart in the order in which it arrives, and only its codes are sorted.
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, NullBufferBuilder};
+use arrow::array::{Array, NullBufferBuilder, StringViewArray};
 use arrow::buffer::NullBuffer;
-use drumlin_text::{DraftedText, TextDraft, TextWriter, Tokenizer};
+use drumlin_text::{DraftedText, EncodedRows, TextDraft, TextWriter, Tokenizer};
 
+use super::buffer::append_nulls;
 use super::column::{ColumnJob, EncodedColumn};
 use super::summary::TextBounds;
 use crate::encoding::flat;
@@ -11,78 +12,106 @@ use crate::format::Summary;
 use crate::rows::gather_nulls;
 use crate::{Cancel, Result};
 
-/// Bounds are kept for each run of this many rows, as they arrive.
-const BOUNDED_ROWS: usize = 1024;
+/// Values that arrive are bounded this many at a time.
+const RUN_ROWS: usize = 1024;
+
+pub enum TextPiece {
+    Values(StringViewArray),
+    /// Rows of one granule of a stored column, their NULLs, and the granule's bounds.
+    Stored(EncodedRows, Option<NullBuffer>, TextBounds),
+}
 
 pub struct TextBuffer {
     draft: TextDraft,
-    nulls: NullBufferBuilder,
-    bounds: Vec<Option<TextBounds>>,
+    arrivals: Arrivals,
 }
 
 pub struct DraftedColumn {
     text: DraftedText,
     nulls: Option<NullBuffer>,
-    bounds: Vec<Option<TextBounds>>,
+    runs: Vec<Run>,
+}
+
+struct Arrivals {
+    nulls: NullBufferBuilder,
+    runs: Vec<Run>,
+}
+
+/// Rows that arrived together.
+struct Run {
+    end: usize,
+    bounds: Option<TextBounds>,
+}
+
+impl Arrivals {
+    fn push_values(&mut self, values: &StringViewArray) {
+        for start in (0..values.len()).step_by(RUN_ROWS) {
+            let run = values.slice(start, RUN_ROWS.min(values.len() - start));
+            self.push(run.len(), run.nulls(), TextBounds::of(&flat::as_bytes(&run)));
+        }
+    }
+
+    fn push(&mut self, rows: usize, nulls: Option<&NullBuffer>, bounds: Option<TextBounds>) {
+        append_nulls(&mut self.nulls, nulls, rows);
+        let has_values = nulls.is_none_or(|nulls| nulls.null_count() < rows);
+        self.runs.push(Run { end: self.nulls.len(), bounds: bounds.filter(|_| has_values) });
+    }
 }
 
 impl TextBuffer {
-    /// `first` are arrays of text.
-    pub fn new(first: &[ArrayRef], index: Option<&Tokenizer>, cancel: &Cancel) -> Result<Self> {
+    /// The `first` rows decide the column's form.
+    pub fn new(first: Vec<TextPiece>, index: Option<&Tokenizer>, cancel: &Cancel) -> Result<Self> {
         let mut writer = TextWriter::new(index.cloned());
-        first.iter().try_for_each(|values| writer.push(values.as_string_view()))?;
-        let draft = writer.into_draft(&|| cancel.check().is_err())?;
-        let mut buffer = Self { draft, nulls: NullBufferBuilder::new(0), bounds: vec![] };
-        first.iter().for_each(|values| buffer.summarize(&flat::as_bytes(values)));
-        Ok(buffer)
+        let mut arrivals = Arrivals { nulls: NullBufferBuilder::new(0), runs: vec![] };
+        for piece in first {
+            match piece {
+                TextPiece::Values(values) => {
+                    arrivals.push_values(&values);
+                    writer.push(values);
+                }
+                TextPiece::Stored(rows, nulls, bounds) => {
+                    arrivals.push(rows.len(), nulls.as_ref(), Some(bounds));
+                    writer.push_encoded(rows);
+                }
+            }
+        }
+        Ok(Self { draft: writer.into_draft(&|| cancel.check().is_err())?, arrivals })
     }
 
-    pub fn push(&mut self, values: &ArrayRef) {
-        self.summarize(&flat::as_bytes(values));
-        self.draft.push(values.as_string_view());
+    pub fn push(&mut self, values: &StringViewArray) {
+        self.arrivals.push_values(values);
+        self.draft.push(values);
     }
 
     pub fn bytes(&self) -> usize {
         self.draft.memory_bytes()
     }
 
-    pub fn finish(mut self) -> Result<DraftedColumn> {
-        Ok(DraftedColumn { text: self.draft.close()?, nulls: self.nulls.finish(), bounds: self.bounds })
-    }
-
-    fn summarize(&mut self, values: &BinaryViewArray) {
-        let (first, mut done) = (self.nulls.len(), 0);
-        while done < values.len() {
-            let (run, offset) = ((first + done) / BOUNDED_ROWS, (first + done) % BOUNDED_ROWS);
-            let len = (BOUNDED_ROWS - offset).min(values.len() - done);
-            self.bounds.resize(run + 1, None);
-            let own = TextBounds::of(&values.slice(done, len));
-            self.bounds[run] = TextBounds::enclosing(self.bounds[run].iter().chain(&own));
-            done += len;
-        }
-        match values.nulls() {
-            Some(nulls) => self.nulls.append_buffer(nulls),
-            None => self.nulls.append_n_non_nulls(values.len()),
-        }
+    pub fn finish(self) -> Result<DraftedColumn> {
+        let Arrivals { mut nulls, runs } = self.arrivals;
+        Ok(DraftedColumn { text: self.draft.close()?, nulls: nulls.finish(), runs })
     }
 }
 
 impl ColumnJob<'_> {
     /// A granule's bounds enclose those of the runs that it draws on.
     pub fn drafted_text(&self, column: &DraftedColumn) -> Result<EncodedColumn> {
-        let (mut summary, mut is_used) = (Summary::of_strings(), vec![false; column.bounds.len()]);
-        for rows in self.granules() {
-            let rows = rows?;
-            rows.iter().for_each(|&row| is_used[row as usize / BOUNDED_ROWS] = true);
-            let used = column
-                .bounds
-                .iter()
-                .zip(&mut is_used)
-                .filter_map(|(bounds, is_used)| if std::mem::take(is_used) { bounds.as_ref() } else { None });
+        let (runs, mut summary) = (&column.runs, Summary::of_strings());
+        let (mut used, mut last_granule) = (vec![], vec![usize::MAX; runs.len()]);
+        for (granule, rows) in self.granules().enumerate() {
+            let (rows, mut current) = (rows?, 0..0);
+            for row in rows.iter().map(|&row| row as usize) {
+                if !current.contains(&row) {
+                    let run = runs.partition_point(|run| run.end <= row);
+                    current = run.checked_sub(1).map_or(0, |previous| runs[previous].end)..runs[run].end;
+                    if std::mem::replace(&mut last_granule[run], granule) != granule {
+                        used.extend(runs[run].bounds.as_ref());
+                    }
+                }
+            }
             let nulls = gather_nulls(column.nulls.as_ref(), rows).map_or(0, |nulls| nulls.null_count());
-            summary.push_enclosed(TextBounds::enclosing(used), rows.len(), nulls);
+            summary.push_enclosed(TextBounds::enclosing(used.drain(..)), rows.len(), nulls);
         }
-        let blocks = column.text.write(self.order, self.granule_rows, &|| self.cancel.check().is_err())?;
-        EncodedColumn::of_text(blocks, summary, None)
+        self.finish_text(&column.text, self.order, summary, None)
     }
 }

@@ -12,13 +12,12 @@ mod part;
 mod paths;
 mod sort;
 mod summary;
-mod text;
 mod writer;
 
 pub(crate) use buffer::ColumnBuffer;
 pub(crate) use data::ColumnData;
+pub(crate) use drafted::TextPiece;
 pub(crate) use part::{EncodedSegment, PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max};
 pub(crate) use sort::sort;
 pub(crate) use summary::TextBounds;
-pub(crate) use text::{TextPiece, TextRows};
 pub use writer::{NextPath, PartWriter, write_placed};

@@ -7,7 +7,7 @@ use arrow::array::new_empty_array;
 use rayon::prelude::*;
 
 use super::column::{ColumnJob, EncodedColumn};
-use super::drafted::DraftedColumn;
+use super::drafted::{DraftedColumn, TextBuffer};
 use super::{ColumnData, TextPiece};
 use crate::curve::CurveScale;
 use crate::file::{EncodedExtent, NewFile};
@@ -121,7 +121,9 @@ impl EncodedSegment {
             }
             // Carried text has looser bounds.
             match if layout.prunes_by(id) { None } else { source.encoded_text(id)? } {
-                Some(pieces) => Ok((id, job.carry_text(&pieces)?)),
+                Some(pieces) => {
+                    Ok((id, job.drafted_text(&TextBuffer::new(pieces, job.text_index, cancel)?.finish()?)?))
+                }
                 None => Ok((id, job.encode(&*source.column(id)?)?)),
             }
         };

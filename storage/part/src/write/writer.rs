@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 
 use super::drafted::{DraftedColumn, TextBuffer};
 use super::{ColumnBuffer, ColumnData, EncodedSegment, PartBuilder, SEGMENT_BYTES_MAX, Source, segment_rows_max, sort};
@@ -146,11 +146,13 @@ impl PartWriter {
             }
         }
         for (id, text) in &mut self.texts {
-            text.push(&rows.column(layout, *id)?);
+            text.push(rows.column(layout, *id)?.as_string_view());
         }
         for (id, buffer) in &mut self.buffers {
             buffer.push(rows.column_or_dictionary(layout, *id)?)?;
-            if let Some(first) = buffer.overflowed_text().filter(|_| !needs_values(layout, *id)) {
+            if !needs_values(layout, *id)
+                && let Some(first) = buffer.overflowed_text()
+            {
                 let tokenizer = layout.text_index(*id).map(|(_, tokenizer)| tokenizer);
                 self.texts.push((*id, TextBuffer::new(first, tokenizer, &self.cancel)?));
             }

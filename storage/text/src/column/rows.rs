@@ -119,7 +119,7 @@ impl CodeLayout {
 }
 
 /// `unseen` is the least code that has not appeared yet.
-pub(super) fn put_codes(out: &mut BlockWriter, codes: &[u32], unseen: &mut u32) -> Result<()> {
+pub(crate) fn put_codes(out: &mut BlockWriter, codes: &[u32], unseen: &mut u32) -> Result<()> {
     out.put_varint(*unseen as usize);
     let mut next = *unseen;
     let stored = codes.iter().map(|&code| {

@@ -21,7 +21,7 @@ const NARROW_CODES: usize = 1 << 16;
 const COMPARED_ENTRIES_MAX: usize = 6;
 
 /// With fewer flagged codes than one in this many rows, each finds its row by a search.
-const SPARSE_ROWS_PER_CODE: usize = 16;
+const SPARSE_ROWS_PER_CODE: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Flags(pub [Table; KINDS]);

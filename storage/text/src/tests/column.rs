@@ -1,7 +1,7 @@
 use arrow::array::StringViewArray;
 use rand::prelude::*;
 
-use super::{model, open, source_of, write};
+use super::{finish, model, open, source_of, write};
 use crate::column::{Column, Form, TEMPLATES};
 use crate::{Case, LengthUnit, Result, TextQuery, TextReader, TextWriter, Tokenizer};
 
@@ -96,11 +96,10 @@ fn merges_keep_values_whatever_the_forms() {
             let (reader, values) = sources.choose_mut(rng).unwrap();
             let (granule, values) = values.chunks(100).enumerate().choose(rng).unwrap();
             let rows: Vec<u32> = (0..values.len() as u32).filter(|_| rng.random_bool(0.8)).collect();
-            let range = rng.random_range(0..=rows.len() / 2)..rows.len();
-            writer.push_encoded(&reader.read_encoded(granule, Some(&rows)).unwrap(), range.clone()).unwrap();
-            merged.extend(rows[range].iter().map(|&row| values[row as usize].clone()));
+            writer.push_encoded(reader.read_encoded(granule, Some(&rows)).unwrap());
+            merged.extend(rows.iter().map(|&row| values[row as usize].clone()));
         }
-        check(rng, &writer.finish(64, &|| false).unwrap().blocks, &merged, 64, &tokenizer);
+        check(rng, &finish(writer, merged.len(), 64).unwrap(), &merged, 64, &tokenizer);
     }
 }
 
@@ -112,7 +111,7 @@ fn a_draft_writes_any_of_its_rows_in_any_order() {
         let (values, tokenizer) = (random_values(rng, 1_500), model::tokenizer(rng));
         let array: StringViewArray = values.iter().map(Option::as_deref).collect();
         let mut writer = TextWriter::new(Some(tokenizer.clone()));
-        writer.push(&array.slice(0, 600)).unwrap();
+        writer.push(array.slice(0, 600));
         let mut draft = writer.into_draft(&|| false).unwrap();
         draft.push(&array.slice(600, 900));
         let drafted = draft.close().unwrap();
@@ -153,10 +152,8 @@ fn prose_with_symbols_of_all_kinds_is_read_searched_and_merged() {
         check(rng, &blocks, &values, 700, &Tokenizer::SplitByNonAlpha);
     }
     let (mut reader, mut writer) = (open(&blocks).unwrap(), TextWriter::new(Some(Tokenizer::SplitByNonAlpha)));
-    for (granule, values) in values.chunks(700).enumerate() {
-        writer.push_encoded(&reader.read_encoded(granule, None).unwrap(), 0..values.len()).unwrap();
-    }
-    assert_eq!(writer.finish(700, &|| false).unwrap().blocks, blocks);
+    (0..5).for_each(|granule| writer.push_encoded(reader.read_encoded(granule, None).unwrap()));
+    assert!(finish(writer, 3_000, 700).unwrap() == blocks);
 }
 
 #[test]
@@ -177,12 +174,12 @@ fn damaged_blocks_give_errors_or_valid_arrays() {
         for granule in 0..2 {
             arrow::array::Array::to_data(&reader.read(granule, None)?).validate_full().unwrap();
             reader.lengths(granule, Some(&[1, 5]), LengthUnit::Chars)?;
-            writer.push_encoded(&reader.read_encoded(granule, Some(&[1, 5]))?, 0..2)?;
+            writer.push_encoded(reader.read_encoded(granule, Some(&[1, 5]))?);
             for query in queries {
                 reader.search(query, true)?.select(granule, None)?;
             }
         }
-        writer.finish(8, &|| false).map(drop)
+        finish(writer, 4, 8).map(drop)
     };
     let mut errors = 0;
     for seed in 0..8 {

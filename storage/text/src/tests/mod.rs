@@ -36,7 +36,12 @@ fn open(blocks: &[Vec<u8>]) -> Result<TextReader> {
 fn write(values: &[Option<String>], granule_rows: usize, index: Option<Tokenizer>) -> Vec<Vec<u8>> {
     let mut writer = TextWriter::new(index);
     for batch in values.chunks(777) {
-        writer.push(&batch.iter().map(Option::as_deref).collect::<StringViewArray>()).unwrap();
+        writer.push(batch.iter().map(Option::as_deref).collect::<StringViewArray>());
     }
-    writer.finish(granule_rows, &|| false).unwrap().blocks
+    finish(writer, values.len(), granule_rows).unwrap()
+}
+
+fn finish(writer: TextWriter, rows: usize, granule_rows: usize) -> Result<Vec<Vec<u8>>> {
+    let order: Vec<u32> = (0..rows as u32).collect();
+    Ok(writer.into_draft(&|| false)?.close()?.write(&order, granule_rows, &|| false)?.blocks)
 }

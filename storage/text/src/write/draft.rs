@@ -71,13 +71,15 @@ impl Draft {
         self.entries.iter().map(Interner::memory_bytes).sum::<usize>() + 4 * codes + size_of_val(&self.shapes[..])
     }
 
-    /// A rough measure of the stored size, to compare forms of the same values.
+    /// A rough measure of what the second half of the rows adds to the stored size, to compare forms of the same
+    /// values. The first half stands for the many rows that a segment has beyond its sample.
     pub fn weight(&self, is_indexed: bool) -> usize {
         // Compressed, a code takes about the room of four bytes of text, and postings that of the text they index.
         let weigh = |(entries, codes): (&Interner, &Vec<u32>)| {
-            let mut used_bytes = vec![0; entries.len()];
-            codes.iter().for_each(|&code| used_bytes[code as usize] = entries.span(code).len());
-            (1 + usize::from(is_indexed)) * used_bytes.iter().sum::<usize>() + 4 * codes.len()
+            let (mut added_bytes, (earlier, later)) = (vec![0; entries.len()], codes.split_at(codes.len() / 2));
+            later.iter().for_each(|&code| added_bytes[code as usize] = entries.span(code).len());
+            earlier.iter().for_each(|&code| added_bytes[code as usize] = 0);
+            (1 + usize::from(is_indexed)) * added_bytes.iter().sum::<usize>() + 4 * later.len()
         };
         self.entries.iter().zip(&self.codes).map(weigh).sum()
     }

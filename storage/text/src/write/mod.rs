@@ -65,8 +65,16 @@ impl TextDraft {
         self.flush();
     }
 
+    /// What it holds, and an estimate of what building its index will take.
     pub fn memory_bytes(&self) -> usize {
-        self.draft.memory_bytes() + self.facts.memory_bytes()
+        // A posting takes eight bytes, and each byte of text starts an n-gram.
+        let index_bytes_per_byte = match self.index {
+            Some(Tokenizer::Ngrams(_)) => 8,
+            Some(_) => 2,
+            None => 0,
+        };
+        let text_bytes: usize = self.draft.entries.iter().map(|entries| entries.text().len()).sum();
+        self.draft.memory_bytes() + self.facts.memory_bytes() + index_bytes_per_byte * text_bytes
     }
 
     pub fn close(mut self) -> Result<DraftedText> {
