@@ -9,7 +9,6 @@ LAKE_DIR=${LAKE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/drumlin/lake}
 export DRUMLIN LAKE_DIR PYTHONDONTWRITEBYTECODE=1
 
 trap 'stack/lake.sh stop "$LAKE_DIR"' EXIT
-stack/lake.sh setup "$LAKE_DIR"
-LAKE_TOKEN_SECONDS=2 LAKE_FORCE_PAGES=1 stack/lake.sh start "$LAKE_DIR" >/dev/null
+LAKE_TOKEN_SECONDS=2 LAKE_FORCE_PAGES=1 stack/lake.sh fill "$LAKE_DIR"
 LAKE_PORT=$(<"$LAKE_DIR/port") PYTHONPATH=stack AWS_EC2_METADATA_DISABLED=true \
     "$LAKE_DIR/venv/bin/python" -m pytest -q -p no:cacheprovider "$@"

@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import tables
@@ -176,18 +177,29 @@ def test_lag_and_the_last_error_show(bare: Drumlin, catalog: Relay, new_table: N
 
 
 def test_a_follower_killed_at_random_ends_equal_to_its_source(db: Drumlin, new_table: NewTable) -> None:
-    rng = random.Random(1)
     table, name = new_table()
+    table.append(numbered([0]))
     db(follow(name, "REFRESH EVERY 1 SECOND"))
-    for step in range(20):
-        if step and rng.random() < 0.25:
-            start = rng.randrange(step * 5000)
-            table.delete(f"id >= {start} AND id < {start + 700}")
-        else:
-            table.append(numbered(range(step * 5000, (step + 1) * 5000)))
-        # A server refreshes as soon as it starts, so this lands the kill in or near a refresh.
-        db.restart()
-        time.sleep(rng.random() * 0.3)
-        db.restart()
-        assert db.value("SELECT count() - count(DISTINCT id) FROM copy") == 0
+
+    rng, states, delay = random.Random(1), set(), 0.05
+    with ThreadPoolExecutor() as pool:
+        for step in range(1, 21):
+            ids = range(step * 2000, (step + 1) * 2000)
+            if step % 4:
+                write = pool.submit(table.append, numbered(ids))
+            else:
+                write = pool.submit(table.delete, f"id >= {ids[0] - 3000} AND id < {ids[0] - 1500}")
+            db.connection.pgconn.send_query(b"REFRESH MATERIALIZED VIEW copy")
+            time.sleep(delay * rng.uniform(0.5, 1.5))
+            db.restart()
+            [state] = db("SELECT (SELECT snapshot_id FROM system.followers), count(), sum(id) FROM copy")
+            # This keeps the kills near the end of a refresh, on a machine of any speed.
+            delay = min(delay * 1.7, 3) if state in states else delay / 1.7
+            states.add(state)
+            write.result()
     eventually(lambda: is_equal(db, table))
+    assert len(states) > 2
+    # Whenever the kill came, the rows were those of the snapshot that was stored with them.
+    for snapshot, count, total in states:
+        ids = [id for id in table.scan(snapshot_id=snapshot).to_arrow()["id"].to_pylist() if id % 10 != 9]
+        assert (count, total) == (len(ids), sum(ids))
