@@ -218,6 +218,12 @@ fn register_clickhouse(r: &mut Registry) {
     for (name, symbol) in [("plus", "+"), ("minus", "-"), ("multiply", "*")] {
         r.rewrite(&format!("{name}(any, any) -> any"), move |args| operator(symbol, args));
     }
+    // These products often outgrow the type that carries their factors.
+    for (ty, product) in [("UInt8", Type::Integer), ("UInt16", Type::BigInt), ("UInt32", Type::UInt64)] {
+        r.rewrite(&format!("*({ty}, {ty}) -> {}", product.clickhouse_name()), move |args| {
+            operator("*", args.into_iter().map(|arg| arg.cast_to(&product)).collect::<Result<Vec<_>>>()?)
+        });
+    }
     r.rewrite("negate(any) -> any", |args| operator("-", args));
     r.function("divide(float8, float8) -> float8", |c| c.map2(|a: f64, b: f64| a / b));
     r.rewrite("intDiv(any, any) -> any", integer_quotient);

@@ -17,7 +17,7 @@ const VALUE_BYTES_MAX: usize = (1 << 30) - 5;
 
 /// A loop looks for a cancel after so many rows, and after each value of so many bytes.
 const CANCEL_POLL_ROWS: usize = 256;
-const CANCEL_POLL_BYTES: usize = 1 << 16;
+pub(crate) const CANCEL_POLL_BYTES: usize = 1 << 12;
 
 #[inline]
 pub(crate) fn check_value_bytes(bytes: usize) -> Result<usize> {

@@ -17,6 +17,10 @@ const COMPARISONS: [(&str, Operator); 6] = [
 ];
 
 pub(crate) fn register(r: &mut Registry) {
+    // Text sorts by its bytes anyway.
+    for symbol in ["<", "<=", ">", ">="] {
+        r.rewrite(&format!("~{symbol}~(text, text) -> bool"), move |args| crate::operator(symbol, args));
+    }
     for (names, operator) in COMPARISONS {
         let symbol = names.split(' ').next().unwrap_or(names);
         r.rewrite(&format!("{names}(any, any) -> bool"), move |args| {
@@ -98,6 +102,9 @@ fn comparison_type(left: &Type, right: &Type) -> Option<Type> {
     }
     match (left, right) {
         (Type::Enum(_), number) | (number, Type::Enum(_)) if number.is_integer() => return Some(Type::BigInt),
+        (Type::DateTime { .. }, seconds) | (seconds, Type::DateTime { .. }) if seconds.is_number() => {
+            return Some(Type::DateTime { precision: Some(6), zone: None });
+        }
         (Type::Bpchar(_), Type::Bpchar(_) | Type::Varchar(_)) | (Type::Varchar(_), Type::Bpchar(_)) => {
             return Some(Type::BPCHAR);
         }

@@ -29,6 +29,7 @@ mod json;
 mod locks;
 mod math;
 mod prepared;
+mod range;
 mod regex;
 mod registry;
 mod repeats;
@@ -73,6 +74,7 @@ fn register_families(r: &mut Registry) {
     composite::register(r);
     curve::register(r);
     inet::register(r);
+    range::register(r);
     uuid::register(r);
     session::register(r);
     window::register(r);

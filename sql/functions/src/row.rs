@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -256,7 +257,7 @@ macro_rules! built {
 }
 
 built! {
-    StringViewBuilder => &str, String, Cow<'_, str>;
+    StringViewBuilder => &str, String, Cow<'_, str>, Rc<str>;
     BinaryViewBuilder => &[u8], Vec<u8>;
 }
 
@@ -327,6 +328,9 @@ impl<T: Output> Output for Vec<T> {
         shape.finish(T::finish(items, item.data_type())?)
     }
 }
+
+/// A series that is slow to make looks for a cancel after so many items.
+pub(crate) const SERIES_POLL_ITEMS: usize = 1 << 12;
 
 /// The most items that the lists of one batch may hold together; PostgreSQL's limit for one array.
 pub(crate) const LIST_ITEMS_MAX: usize = (1 << 27) - 1;

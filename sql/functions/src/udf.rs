@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, new_null_array};
@@ -14,13 +15,13 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use drumlin_text::TextQuery;
-use drumlin_types::{Result, Type};
+use drumlin_types::{Result, Type, bail};
 use itertools::Itertools;
 
 use crate::call::{Argument, Cache};
 use crate::repeats::{self, Repeats, is_view};
 use crate::row::wrong_form;
-use crate::{Call, QueryContext, Typed};
+use crate::{Call, QueryContext, SessionHooks, Typed};
 
 /// What the scan may assume about a function.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -144,6 +145,22 @@ pub fn text_query(udf: &ScalarUDF, constant_args: &[ScalarValue]) -> Option<Text
 
 pub(crate) static NO_SESSION: LazyLock<QueryContext> = LazyLock::new(QueryContext::default);
 
+/// Nothing can cancel the binder's folding, so it gives up on a kernel that keeps asking, and leaves the call for later.
+#[derive(Default)]
+struct Folding {
+    polls: AtomicUsize,
+}
+
+impl SessionHooks for Folding {
+    fn check_cancelled(&self) -> Result<()> {
+        const POLLS_MAX: usize = 64;
+        if self.polls.fetch_add(1, Ordering::Relaxed) >= POLLS_MAX {
+            bail!(QUERY_CANCELED, "this call takes too long to be folded");
+        }
+        Ok(())
+    }
+}
+
 /// A function at one place in a plan.
 struct CallSite {
     function: Function,
@@ -167,7 +184,9 @@ impl CallSite {
             return None;
         }
         let constants = args.iter().map(|arg| Some(ColumnarValue::Scalar(arg.as_literal()?.clone())));
-        match self.run(constants.collect::<Option<_>>()?, 1, &NO_SESSION).ok()? {
+        let constants = constants.collect::<Option<_>>()?;
+        let context = QueryContext { hooks: Arc::new(Folding::default()), ..QueryContext::default() };
+        match self.run(constants, 1, &context).ok()? {
             ColumnarValue::Scalar(value) => Some(value),
             ColumnarValue::Array(_) => None,
         }

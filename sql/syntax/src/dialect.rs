@@ -324,7 +324,11 @@ fn begins_lambda(parser: &Parser) -> bool {
     let behind = |count: usize| parser.index().checked_sub(count).map(|index| &parser.token_at(index).token);
     let (Some(Token::Word(function)), Some(Token::LParen)) = (behind(2), behind(1)) else { return false };
     let name = function.value.to_ascii_lowercase();
-    if !name.strip_prefix("array").is_some_and(|rest| !rest.is_empty() && !rest.contains('_')) {
+    if !name
+        .strip_prefix("array")
+        .or(name.strip_prefix("map"))
+        .is_some_and(|rest| !rest.is_empty() && !rest.contains('_'))
+    {
         return false;
     }
     let names = (1..).take_while(|count| matches!(ahead(parser, *count), Token::Word(_) | Token::Comma)).count();

@@ -8,7 +8,7 @@ use arrow::datatypes::{ByteViewType, Decimal128Type, Float32Type, Float64Type, I
 use crate::cast::{map_fields, map_items};
 use crate::datetime::Interval;
 use crate::json::Json;
-use crate::{DECIMAL_DIGITS_MAX, Result, Type, numeric};
+use crate::{DECIMAL_DIGITS_MAX, Result, Type, numeric, range};
 
 impl Type {
     /// Whether values can be compared at all.
@@ -23,7 +23,7 @@ impl Type {
     /// Whether Arrow's own equality or order of the values differs from PostgreSQL's.
     pub fn needs_key(&self) -> bool {
         match self {
-            Type::Real | Type::Double | Type::Bpchar(_) | Type::Interval | Type::Jsonb => true,
+            Type::Real | Type::Double | Type::Bpchar(_) | Type::Interval | Type::Jsonb | Type::Range(_) => true,
             Type::Numeric(size) => size.is_none(),
             Type::Record(fields) => fields.iter().any(|field| field.ty.needs_key()),
             _ => self.element().is_some_and(|element| element.needs_key()),
@@ -35,7 +35,7 @@ impl Type {
         match self {
             _ if !self.needs_key() => self.clone(),
             Type::Bpchar(_) => Type::Text,
-            Type::Numeric(_) | Type::Jsonb => Type::Bytea,
+            Type::Numeric(_) | Type::Jsonb | Type::Range(_) => Type::Bytea,
             Type::Interval => Type::decimal(DECIMAL_DIGITS_MAX, 0),
             Type::Record(fields) => Type::row(fields.iter().map(|field| field.ty.key_type())),
             _ => self.element().map_or_else(|| self.clone(), |element| Type::array(element.key_type())),
@@ -58,6 +58,7 @@ pub fn canonical_key(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
                 .unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }),
         ),
         Type::Bpchar(_) => without_padding(array),
+        Type::Range(_) => Arc::new(shorten(array.as_binary_view(), range::without_trailer)),
         Type::Numeric(_) => Arc::new(shorten(array.as_binary_view(), numeric::without_scale)),
         Type::Interval => {
             let intervals = array.as_primitive::<IntervalMonthDayNanoType>();

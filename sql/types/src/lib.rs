@@ -9,7 +9,7 @@
 //! - [`canonical_key`] gives equal values equal bytes, for grouping, joining and sorting;
 //! - [`import`] and [`export`] convert from and to the Arrow data of outside files.
 //!
-//! The modules [`numeric`], [`datetime`], [`json`] and [`inet`] hold single values, for the functions built on them.
+//! The modules [`numeric`], [`datetime`], [`json`], [`range`] and [`inet`] hold single values, for the functions built on them.
 
 mod cast;
 mod clickhouse;
@@ -26,6 +26,7 @@ mod logical;
 mod memory;
 mod names;
 pub mod numeric;
+pub mod range;
 mod sql_state;
 mod table;
 #[cfg(test)]

@@ -6,6 +6,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, TimeUnit
 use serde::{Deserialize, Serialize};
 
 use crate::Zone;
+use crate::range::RangeKind;
 
 /// The most digits that a `Decimal128` holds. Wider numerics have arbitrary precision.
 pub const DECIMAL_DIGITS_MAX: u16 = 38;
@@ -96,6 +97,8 @@ pub enum Type {
     Map(Arc<Type>, Arc<Type>),
     /// A SQL/JSON path, carried as the text it was given in.
     JsonPath,
+    /// The bytes of a [`crate::range::Range`].
+    Range(RangeKind),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -322,7 +325,7 @@ impl Type {
             | Type::Jsonb
             | Type::JsonPath
             | Type::Void => DataType::Utf8View,
-            Type::Bytea | Type::Inet | Type::Cidr | Type::Ipv4 | Type::Ipv6 => DataType::BinaryView,
+            Type::Bytea | Type::Inet | Type::Cidr | Type::Ipv4 | Type::Ipv6 | Type::Range(_) => DataType::BinaryView,
             Type::Date => DataType::Date32,
             Type::Time(_) => DataType::Time64(TimeUnit::Microsecond),
             Type::Timestamp(_) => DataType::Timestamp(TimeUnit::Microsecond, None),

@@ -20,7 +20,7 @@ const ALIASES: [(&str, &str); 6] = [
 
 /// PostgreSQL's types that we lack.
 const UNSUPPORTED: &str = "bit,bit varying,varbit,money,xml,macaddr,macaddr8,tsvector,tsquery,pg_lsn,point,line,lseg,box,path,\
-    polygon,circle,int4range,int8range,numrange,tsrange,tstzrange,daterange";
+    polygon,circle,int4multirange,int8multirange,nummultirange,tsmultirange,tstzmultirange,datemultirange";
 
 fn no_such_type(name: &str) -> Error {
     if UNSUPPORTED.split(',').any(|known| known == name) {

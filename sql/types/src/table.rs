@@ -1,5 +1,6 @@
 //! The table of PostgreSQL's types, and how each [`Type`] appears on the wire.
 
+use crate::range::RangeKind;
 use crate::{RegKind, Type};
 
 /// The groups within which PostgreSQL looks for a common or preferred type.
@@ -17,12 +18,13 @@ pub enum Category {
     User,
     Unknown,
     Internal,
+    Range,
 }
 
 impl Category {
     /// The letter in `pg_type.typcategory`.
     pub fn code(self) -> char {
-        char::from(b"ABCDINPSTUXZ"[self as usize])
+        char::from(b"ABCDINPSTUXZR"[self as usize])
     }
 }
 
@@ -65,7 +67,7 @@ impl TypeInfo {
 }
 
 #[rustfmt::skip]
-pub static TYPES: [TypeInfo; 42] = [
+pub static TYPES: [TypeInfo; 48] = [
     TypeInfo {
         ty: None, oid: 2249, array_oid: 2287, name: "record", sql_name: "record", length: -1,
         category: Category::Pseudo, is_preferred: false,
@@ -111,6 +113,12 @@ pub static TYPES: [TypeInfo; 42] = [
     reg(RegKind::Collation, [4191, 4192], "regcollation"),
     reg(RegKind::Config, [3734, 3735], "regconfig"),
     row(Type::JsonPath, [4072, 4073], "jsonpath", -1, Category::User),
+    row(Type::Range(RangeKind::Integer), [3904, 3905], "int4range", -1, Category::Range),
+    row(Type::Range(RangeKind::BigInt), [3926, 3927], "int8range", -1, Category::Range),
+    row(Type::Range(RangeKind::Numeric), [3906, 3907], "numrange", -1, Category::Range),
+    row(Type::Range(RangeKind::Date), [3912, 3913], "daterange", -1, Category::Range),
+    row(Type::Range(RangeKind::Timestamp), [3908, 3909], "tsrange", -1, Category::Range),
+    row(Type::Range(RangeKind::TimestampTz), [3910, 3911], "tstzrange", -1, Category::Range),
 ];
 
 /// PostgreSQL adds this to lengths in type modifiers.

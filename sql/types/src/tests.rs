@@ -35,6 +35,8 @@ const SAMPLES: &[(&str, &[&str])] = &[
     ("uuid", &["00000000-0000-0000-0000-000000000001", "f0000000-0000-0000-0000-000000000000"]),
     ("jsonb", &["[]", "null", "\"a\\n\"", "-1", "2.50", "false", "[9]", "[1, 2]", "{\"a\": {\"b\": null}}"]),
     ("inet", &["10.0.0.9/8", "10.0.0.1", "::1"]),
+    ("numrange", &["empty", "(,-1.5]", "(,)", "[1.0,2)", "[1,2.00]", "(1,)"]),
+    ("tsrange", &["[-infinity,\"2024-01-01 00:00:00\")", "[\"2024-01-01 00:00:00\",infinity]"]),
     ("regtype", &["bigint", "integer", "text[]"]),
     ("oidvector", &["", "1 2", "4294967295"]),
     ("Enum8('z' = -1, 'a' = 2)", &["z", "a"]),
@@ -194,4 +196,17 @@ fn an_error_survives_datafusion_and_arrow() {
     let error = error!(DIVISION_BY_ZERO, "division by zero").with_hint("Do not.");
     let wrapped = datafusion::error::DataFusionError::from(arrow::error::ArrowError::from(error.clone()));
     assert_eq!(Error::from(datafusion::error::DataFusionError::Shared(wrapped.context("in a plan").into())), error);
+}
+
+#[test]
+fn floats_become_the_numerics_that_their_first_digits_spell() {
+    let mut random = StdRng::seed_from_u64(1);
+    for _ in 0..5000 {
+        let value: f64 = match random.random_range(0..3) {
+            0 => f64::from_bits(random.random::<u64>() >> 2),
+            1 => format!("{}5e-9", random.random_range(10u64.pow(14)..10u64.pow(15))).parse().unwrap(),
+            _ => f64::from(random.random::<i32>()) / 1000.0,
+        };
+        assert_eq!(Numeric::from_f64(value), Numeric::parse(&format!("{value:.14e}")).unwrap(), "{value:e}");
+    }
 }

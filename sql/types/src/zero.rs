@@ -24,6 +24,7 @@ pub fn zero_value(ty: &Type) -> Result<ArrayRef> {
         Type::Ipv6 => "::",
         Type::Json | Type::Jsonb | Type::Array(_) | Type::Nested(_) | Type::Map(..) => "{}",
         Type::JsonPath => "$",
+        Type::Range(_) => "empty",
         _ => "",
     };
     parse_value(text, ty, &Format::default())

@@ -33,7 +33,8 @@ impl Binder<'_> {
                 self.call_with("timezone", [Some(&**time_zone), Some(&**timestamp)], context)
             }
             Form::Extract { field, expr, .. } => {
-                functions::scalar("extract", [Typed::text(field_name(field)), self.bind(expr, context)?])
+                // Under its own name, a text operand would find ClickHouse's function of a regular expression.
+                functions::scalar("extract_field", [Typed::text(field_name(field)), self.bind(expr, context)?])
             }
             Form::Position { expr, r#in } => self.call_with("position", [Some(&**r#in), Some(&**expr)], context),
             Form::Substring { expr, substring_from, substring_for, shorthand, .. } => {

@@ -85,7 +85,7 @@ pub(super) fn register(r: &mut Registry) {
         ("Deterministic", "float8, any"),
     ] {
         declare_quantiles(r, variant, types, |a, levels| {
-            let quantiles = for_fractions(float_percentiles(true), a.collect_one(a.arg(0))?, levels, Type::Double)?;
+            let quantiles = for_fractions(float_percentiles(true), known_values(a, a.arg(0))?, levels, Type::Double)?;
             let no_values = match quantiles.ty {
                 Type::Double => Typed::float8(f64::NAN),
                 _ => crate::array(vec![Typed::float8(f64::NAN); a.parameters.len()])?,

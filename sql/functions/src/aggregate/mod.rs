@@ -19,6 +19,7 @@ mod state;
 mod statistics;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::sync::Arc;
 

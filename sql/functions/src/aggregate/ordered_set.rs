@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::IntervalMonthDayNano;
+use arrow::array::AsArray;
+use arrow::datatypes::{Float64Type, IntervalMonthDayNano};
 use datafusion::logical_expr::Expr;
 use drumlin_types::datetime::Interval;
 use drumlin_types::{Result, Type, bail};
@@ -68,19 +69,22 @@ fn ranks_around(fraction: f64, count: usize) -> Result<(usize, usize, f64)> {
     Ok((position.floor() as usize, position.ceil() as usize, position - position.floor()))
 }
 
-/// Interpolated percentiles of unsorted floats. Selection makes them linear in time.
+/// Interpolated percentiles of [`known_values`] that are floats. Selection makes them linear in time.
 pub(super) fn float_percentiles(ascending: bool) -> Function {
-    let order = move |a: &f64, b: &f64| {
-        let order = a.partial_cmp(b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
-        if ascending { order } else { order.reverse() }
-    };
+    // Integers in the order of the floats, with NaN last, compare faster. The mapping undoes itself.
+    let flip = move |bits: i64| bits ^ ((bits >> 63) & i64::MAX);
+    let direction = if ascending { 0 } else { -1 };
+    let ordinal = move |value: f64| flip(if value.is_nan() { f64::NAN } else { value }.to_bits() as i64) ^ direction;
+    let float = move |ordinal: i64| f64::from_bits(flip(ordinal ^ direction) as u64);
     Function::new(if ascending { "percentiles" } else { "percentiles_desc" }, move |c| {
-        c.map2(|mut values: Vec<f64>, fractions: Vec<Option<f64>>| {
+        let items = c.items(0)?.as_primitive::<Float64Type>().values();
+        c.map2(|rows: Range<usize>, fractions: Vec<Option<f64>>| {
+            let mut values: Vec<i64> = items[rows].iter().map(|value| ordinal(*value)).collect();
             let count = Some(values.len()).filter(|count| *count > 0)?;
             let mut percentile = |fraction: f64| -> Result<f64> {
                 let (low, high, part) = ranks_around(fraction, count)?;
-                let (_, &mut first, after) = values.select_nth_unstable_by(low, order);
-                let second = after.iter().copied().min_by(order).filter(|_| high > low);
+                let (_, &mut first, after) = values.select_nth_unstable(low);
+                let (first, second) = (float(first), after.iter().copied().min().filter(|_| high > low).map(float));
                 Ok(second.map_or(first, |second| first + part * (second - first)))
             };
             Some(fractions.into_iter().map(|fraction| fraction.map(&mut percentile)).collect::<Vec<_>>())
@@ -91,7 +95,7 @@ pub(super) fn float_percentiles(ascending: bool) -> Function {
 fn percentile_cont(a: &Aggregation) -> Result<Typed> {
     let value = a.arg(1);
     if value.ty == Type::Double {
-        let values = a.ordered_by(Vec::new()).collect_one(value)?;
+        let values = known_values(a, value)?;
         return for_fractions(float_percentiles(a.order_by[0].ascending), values, a.arg(0), Type::Double);
     }
     let function = Function::new("percentiles", |c| {
@@ -119,7 +123,10 @@ fn percentile_disc(a: &Aggregation) -> Result<Typed> {
 /// The values that are not NULL, in any order.
 pub(super) fn known_values(a: &Aggregation, value: Typed) -> Result<Typed> {
     crate::cast::typed_key(value.clone())?;
-    a.ordered_by(Vec::new()).where_known(&value).collect_one(value)
+    match super::values::fixed_width_values(&value.ty).filter(|_| !a.distinct) {
+        Some(state) => a.run(state, vec![value]),
+        None => a.ordered_by(Vec::new()).where_known(&value).collect_one(value),
+    }
 }
 
 type Rank = fn(f64, f64) -> f64;

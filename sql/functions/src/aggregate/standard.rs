@@ -144,6 +144,7 @@ fn extreme(a: &Aggregation, name: &str) -> Result<Typed> {
         return Err(undefined(name, &[value.ty]));
     }
     let is_native = !value.ty.needs_key() && !value.ty.arrow().is_nested() && value.ty != Type::Uuid;
+    let a = &Aggregation { args: vec![value.clone()], ..a.clone() };
     if let Some(native) = a.native(if is_min { min_udaf() } else { max_udaf() }).filter(|_| is_native) {
         return Ok(native);
     }
@@ -202,8 +203,11 @@ pub(super) fn string_agg(a: &Aggregation) -> Result<Typed> {
                 let before = own.as_ref().map_or_else(|| delimiter.as_ref()?.get(row), |own| own[index]);
                 joined.extend(before.filter(|_| index > 0).unwrap_or_default());
                 joined.extend(value);
+                if let Err(error) = crate::call::check_value_bytes(joined.len()) {
+                    return Some(Err(error));
+                }
             }
-            Some(crate::call::check_value_bytes(joined.len()).map(|_| joined))
+            Some(Ok(joined))
         };
         match c.result_type() {
             Type::Bytea => c.map_rows(joined),

@@ -66,7 +66,7 @@ pub(super) fn register(r: &mut Registry) {
         r.declare_aggregate(&format!("{name}(float8) -> float8"), move |a| {
             let function =
                 Function::new(name, move |c| c.map1(|values: Vec<f64>| standard_moment(&values, order, lost)));
-            Ok(function.call([a.collect_one(a.arg(0))?], Type::Double))
+            Ok(function.call([super::ordered_set::known_values(a, a.arg(0))?], Type::Double))
         });
     }
     r.declare_aggregate("regr_count(y float8, x float8) -> int8", |a| a.count());

@@ -9,10 +9,10 @@ use drumlin_types::{Result, Type, bail, error};
 use itertools::Itertools;
 use rand::seq::SliceRandom;
 
-use super::{element_of, flat_items, from, item_ordering, ordering, pick_lists, pick_lists_or_null};
+use super::{check_copies, element_of, flat_items, from, item_ordering, ordering, pick_lists, pick_lists_or_null};
 use crate::cast::unify_typed;
 use crate::resolve::is_array;
-use crate::row::{ListShape, check_list_items};
+use crate::row::ListShape;
 use crate::{Call, Function, Registry, Typed, scalar, unpack};
 
 pub(super) const CONSTRUCTOR: &str = "array";
@@ -60,17 +60,14 @@ pub(super) fn register(r: &mut Registry) {
     r.function("arrayWithConstant(int8, anyelement) -> anyarray", |c| {
         let counts = c.column::<Option<i64>>(0)?;
         let (mut shape, mut rows, value) = (ListShape::new(c.rows()), Vec::new(), &c.args[1]);
-        // Each copy of an array holds all of its items.
-        let weight = (value.array.to_data().child_data().iter().map(|items| items.len()).sum::<usize>()
-            / value.array.len())
-        .max(1);
+
         for row in 0..c.rows() {
             let Some(count) = counts.get(row).map(|count| usize::try_from(count).unwrap_or(usize::MAX)) else {
                 shape.push_null();
                 continue;
             };
             shape.push(count)?;
-            check_list_items((rows.len() + count).saturating_mul(weight))?;
+            check_copies(&value.array, value.index(row), count)?;
             rows.extend(repeat_n(value.index(row) as u32, count));
         }
         shape.finish(take(&value.array, &UInt32Array::from(rows), None)?)

@@ -165,8 +165,8 @@ fn number_equals(c: &Call, number: fn(i32, i32) -> i32) -> Result<ArrayRef> {
 
 /// Sorts the first argument by the items of the second.
 fn sort_by(c: &Call, descending: bool) -> Result<ArrayRef> {
-    let (keys, key_lists) = (c.items(1)?, c.column::<Range<usize>>(1)?);
-    let order = ordering(keys, keys, &element_of(c.arg_type(1))?)?;
+    let (key_type, keys, key_lists) = (element_of(c.arg_type(1))?, c.items(1)?, c.column::<Range<usize>>(1)?);
+    let order = ordering(keys, keys, &key_type)?;
     rearrange(c, |row, items| {
         let mut keyed: Vec<(usize, usize)> = key_lists.get(row).zip(items.drain(..)).collect();
         keyed.sort_by(|&(a, _), &(b, _)| match descending && keys.is_valid(a) && keys.is_valid(b) {

@@ -17,7 +17,7 @@ use datafusion::physical_expr::create_physical_expr;
 use drumlin_types::{Result, Type, bail};
 
 use super::{element_of, flat_items, project, take_columns};
-use crate::row::ListShape;
+use crate::row::{ListShape, check_list_items};
 use crate::{Call, Function, Typed, scalar};
 
 /// The `x -> body` of one of ClickHouse's array functions. The body is bound with [`Lambda::parameters`] in scope.
@@ -141,6 +141,9 @@ fn evaluate(c: &Call, body: &Expr, array_count: usize) -> Result<ArrayRef> {
         lengths = own_lengths;
     }
     let rows: Vec<usize> = lengths.iter().enumerate().flat_map(|(row, length)| repeat_n(row, *length)).collect();
+    for lists in captured.iter().filter_map(|array| array.as_list_opt::<i32>()) {
+        check_list_items(lists.offsets().lengths().zip(&lengths).map(|(items, copies)| items * copies).sum())?;
+    }
     columns.extend(take_columns(captured, &rows)?);
 
     let field = |(index, column): (usize, &ArrayRef)| Field::new(format!("c{index}"), column.data_type().clone(), true);

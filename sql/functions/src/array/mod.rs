@@ -11,7 +11,7 @@ mod subscript;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, DynComparator, ListArray, UInt64Array, make_comparator, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, DynComparator, ListArray, UInt64Array, make_comparator, new_null_array};
 use arrow::compute::{interleave, take};
 use drumlin_types::{Result, Type, bail, error, item_field};
 
@@ -23,9 +23,10 @@ pub use self::search::{Quantifier, quantified};
 pub(crate) use self::shape::{flatten, flatten_once};
 pub(crate) use self::subscript::signed_window;
 pub use self::subscript::{Subscript, subscript};
+use crate::call::check_value_bytes;
 use crate::cast::{NULLS_LAST, keys_of};
 use crate::row::{ListShape, check_list_items};
-use crate::{Call, Function, Registry, Typed, composite};
+use crate::{Call, Function, Input, Registry, Typed, composite};
 
 pub(crate) fn register(r: &mut Registry) {
     build::register(r);
@@ -93,6 +94,17 @@ fn pick_lists_or_null(c: &Call, sources: &[&ArrayRef], choose: &mut ChooseItems)
 /// Picks these items of one source.
 pub(crate) fn from(source: usize, items: impl Iterator<Item = usize>) -> impl Iterator<Item = Option<Pick>> {
     items.map(move |item| Some((source, item)))
+}
+
+/// Refuses so many copies of one row where their items, or their text, would be too much for one value.
+fn check_copies(array: &ArrayRef, row: usize, count: usize) -> Result<()> {
+    if let Some(lists) = array.as_list_opt::<i32>() {
+        let items = lists.value(row);
+        let copies = check_list_items(count.saturating_mul(items.len()))?;
+        return if copies == 0 { Ok(()) } else { check_copies(&items, 0, copies) };
+    }
+    let bytes = <&[u8] as Input>::values(array).map_or(0, |values| <&[u8] as Input>::get(values, row).len());
+    check_value_bytes(count.saturating_mul(bytes)).map(drop)
 }
 
 pub(crate) fn take_columns(columns: &[ArrayRef], rows: &[usize]) -> Result<Vec<ArrayRef>> {

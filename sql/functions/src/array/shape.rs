@@ -7,8 +7,9 @@ use drumlin_types::numeric::{Numeric, NumericBuilder, NumericColumn};
 use drumlin_types::{Result, Type, bail};
 
 use super::{element_of, from, map_items, pick_lists};
+use crate::call::check_value_bytes;
 use crate::resolve::is_array;
-use crate::row::{ListShape, check_list_items};
+use crate::row::{ListShape, SERIES_POLL_ITEMS, check_list_items};
 use crate::string::output_text;
 use crate::{Call, Function, Registry, Typed, scalar};
 
@@ -142,7 +143,10 @@ fn numeric_series(c: &Call) -> Result<ArrayRef> {
         let span = stop.sub(&value)?;
         let count = if span.signum() * step.signum() < 0 { 0.0 } else { span.div_trunc(&step)?.to_f64() + 1.0 };
         shape.push(count as usize)?;
-        for _ in 0..count as usize {
+        for done in 0..count as usize {
+            if done % SERIES_POLL_ITEMS == SERIES_POLL_ITEMS - 1 {
+                c.check_cancelled()?;
+            }
             items.push(&value)?;
             value = value.add(&step)?;
         }
@@ -163,7 +167,11 @@ fn to_string(mut args: Vec<Typed>) -> Result<Typed> {
             joined.extend(
                 lists.get(row)?.filter_map(|item| items.is_valid(item).then(|| items.value(item)).or(null_text)),
             );
-            Some(joined.join(delimiters.get(row)?))
+            let delimiter = delimiters.get(row)?;
+            Some(
+                check_value_bytes(joined.iter().map(|item| item.len() + delimiter.len()).sum())
+                    .map(|_| joined.join(delimiter)),
+            )
         })
     });
     Ok(join.called_on_null().call(args, Type::Text))

@@ -4,7 +4,7 @@ use drumlin_types::datetime::{
     Civil, DAY, Interval, SECOND, TimeTz, checked_date, checked_timestamp, date_of, days_in_month, is_finite,
     is_finite_date, midnight,
 };
-use drumlin_types::{Result, Type, bail};
+use drumlin_types::{Result, Type, bail, error};
 
 use super::{constant_interval, named_clocks, zone_of, zoned, zoned_monotonic};
 use crate::{Function, Registry, Typed, operator, scalar, unpack};
@@ -159,7 +159,8 @@ fn difference(later: i64, earlier: i64) -> Result<Interval> {
     if let Some(infinite) = infinite_difference(later, earlier) {
         return infinite;
     }
-    Interval::new(0, 0, i128::from(later) - i128::from(earlier))?.justify_hours()
+    let micros = later.checked_sub(earlier).ok_or_else(|| error!(DATETIME_FIELD_OVERFLOW, "interval out of range"))?;
+    Ok(Interval { months: 0, days: (micros / DAY) as i32, micros: micros % DAY })
 }
 
 /// Subtracts field by field, and borrows days from the month of the earlier time.

@@ -31,6 +31,9 @@ pub(super) fn register(r: &mut Registry) {
         scalar("toDateTime64", args)
     });
     r.rewrite("makeDate makeDate32(int4, int4, int4) -> date", |args| scalar("make_date", args));
+    r.rewrite("YYYYMMDDToDate YYYYMMDDToDate32(int8) -> date", |mut args| {
+        scalar("to_date", [args.remove(0).cast_to(&Type::Text)?, Typed::text("YYYYMMDD")])
+    });
     r.rewrite("makeDateTime(int4, int4, int4, int4, int4, int4, zone text = null) -> timestamptz", |mut args| {
         let zone = args.remove(6);
         scalar("toDateTime", [scalar("make_timestamp", args)?, zone])

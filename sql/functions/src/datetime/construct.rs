@@ -8,7 +8,7 @@ use drumlin_types::datetime::{
 use drumlin_types::{Result, Type, Zone, bail, error};
 
 use super::named_clocks;
-use crate::row::check_list_items;
+use crate::row::{SERIES_POLL_ITEMS, check_list_items};
 use crate::{Call, Registry, Typed, operator, scalar, unpack};
 
 pub(super) fn register(r: &mut Registry) {
@@ -50,7 +50,9 @@ fn series(c: &Call, zone: Zone) -> Result<ArrayRef> {
         let mut times = Vec::with_capacity(check_list_items(estimate.max(0).try_into().unwrap_or(usize::MAX))?);
         while if step.span() > 0 { next <= stop } else { next >= stop } {
             times.push(next);
-            check_list_items(times.len())?;
+            if times.len().is_multiple_of(SERIES_POLL_ITEMS) {
+                check_list_items(times.len()).and_then(|_| c.check_cancelled())?;
+            }
             next = step.add_to(next, &mut clock)?;
         }
         Ok(times)

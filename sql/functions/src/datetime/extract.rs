@@ -240,7 +240,7 @@ fn fields<R: Output>(c: &Call, convert: impl Fn(Numeric) -> R) -> Result<ArrayRe
 
 pub(super) fn register(r: &mut Registry) {
     for ty in ["date", "time", "timetz", "timestamp", "timestamptz", "interval"] {
-        r.rewrite(&format!("extract(text, {ty}) -> numeric"), extract);
+        r.rewrite(&format!("extract extract_field(text, {ty}) -> numeric"), extract);
         r.rewrite(&format!("date_part(text, {ty}) -> float8"), |args| {
             let [unit, value] = unpack(args)?;
             let value =

@@ -15,10 +15,13 @@ mod strptime;
 mod template;
 mod to_char;
 
+use std::ops::Range;
+use std::rc::Rc;
+
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::ScalarValue;
-use drumlin_types::datetime::{Interval, ZoneClock, parse_interval_literal, round_time};
+use drumlin_types::datetime::{Interval, ZoneClock, floor_timestamp, is_finite, parse_interval_literal, round_time};
 use drumlin_types::{Result, Type, Zone};
 
 pub(crate) use self::extract::floor_of_epoch;
@@ -133,4 +136,31 @@ pub fn cast_to_interval(value: Typed, fields: [Option<&str>; 2], digits: Option<
         _ => c.map1(|text: &str| parse_interval_literal(text, first.as_deref(), last.as_deref()).map(round)),
     });
     Ok(function.call([value.cast_to(if is_text { &Type::Text } else { &Type::Interval })?], Type::Interval))
+}
+
+/// Writes each finite time by the template beside it. `resolution` gives the span of local time over which a template's
+/// text stays the same, so that it is written once for a run of times.
+fn write_times<'a>(
+    c: &Call<'a>,
+    zone: Zone,
+    resolution: fn(&str) -> Result<i64>,
+    mut write: impl FnMut(&'a str, i64, i64) -> Result<Option<String>>,
+) -> Result<ArrayRef> {
+    let (mut clock, mut resolutions) = (zone.clock(), Prepared::by(resolution));
+    let (mut known, mut text) = (None::<(&str, i64, Range<i64>)>, None);
+    c.map2(|time: i64, template: &'a str| -> Result<Option<Rc<str>>> {
+        if !is_finite(time) {
+            return Ok(None);
+        }
+        let (local, offset) = (clock.to_local(time), clock.offset_at(time));
+        if !known.as_ref().is_some_and(|it| std::ptr::eq(it.0, template) && it.1 == offset && it.2.contains(&local)) {
+            let step = *resolutions.get(template)?;
+            let start = floor_timestamp(local, step);
+            (known, text) = (
+                Some((template, offset, start..start.saturating_add(step))),
+                write(template, local, offset)?.map(Rc::from),
+            );
+        }
+        Ok(text.clone())
+    })
 }

@@ -6,7 +6,7 @@ use drumlin_types::datetime::{Civil, DAY, DAY_NAMES, HOUR, MINUTE, MONTH_NAMES, 
 use drumlin_types::{Result, Type, bail};
 
 use super::clickhouse::{constant_unit, moment};
-use super::{zone_of, zoned};
+use super::{write_times, zone_of, zoned};
 use crate::{Function, Registry, Typed, scalar, unpack};
 
 pub(super) fn register(r: &mut Registry) {
@@ -32,10 +32,18 @@ pub(super) fn register(r: &mut Registry) {
 fn format_call(value: Typed, pattern: Typed, zone: &Typed) -> Result<Typed> {
     let time = moment(value, zone)?;
     let function = Function::new("formatDateTime", |c| {
-        let mut clock = zone_of(c, 0).clock();
-        c.write2(|time: i64, pattern: &str, out| format(pattern, clock.to_local(time), clock.offset_at(time), out))
+        write_times(c, zone_of(c, 0), resolution, |pattern, local, offset| {
+            let mut text = String::new();
+            format(pattern, local, offset, &mut text).map(|()| Some(text))
+        })
     });
     Ok(zoned(function, &time.ty).call([time, pattern], Type::Text))
+}
+
+fn resolution(pattern: &str) -> Result<i64> {
+    let has = |specifiers: &str| pattern.split('%').skip(1).any(|rest| rest.starts_with(|it| specifiers.contains(it)));
+    let steps = [("f", 1), ("sST", SECOND), ("irR", MINUTE), ("hIlHkp", HOUR)];
+    Ok(steps.into_iter().find(|(specifiers, _)| has(specifiers)).map_or(DAY, |(_, step)| step))
 }
 
 fn format(pattern: &str, local: i64, offset: i64, out: &mut String) -> Result<()> {

@@ -4,13 +4,13 @@ use std::fmt::Write;
 
 use arrow::array::ArrayRef;
 use drumlin_types::datetime::{
-    Civil, DAY, DAY_NAMES, HOUR, Interval, MINUTE, MONTH_NAMES, SECOND, date_of, is_finite, iso_week, tick, weekday,
-    write_offset,
+    Civil, DAY, DAY_NAMES, HOUR, Interval, MINUTE, MONTH_NAMES, SECOND, date_of, iso_week, tick, weekday, write_offset,
 };
 use drumlin_types::{Result, Zone, bail};
 
 use super::extract::Field;
 use super::template::{Case, Item, Key, Pattern, ROMAN_MONTHS, templates};
+use super::write_times;
 use crate::math::ordinal_suffix;
 use crate::{Call, Registry};
 
@@ -27,14 +27,21 @@ pub(super) fn register(r: &mut Registry) {
 }
 
 fn timestamps(c: &Call, zone: Option<Zone>) -> Result<ArrayRef> {
-    let (mut clock, mut templates) = (zone.unwrap_or(Zone::UTC).clock(), templates());
-    c.map2(|time: i64, text: &str| match is_finite(time) {
-        true => render(
-            templates.get(text)?,
-            &Subject::Moment { local: clock.to_local(time), offset: clock.offset_at(time), zone },
-        ),
-        false => Ok(None),
+    let mut templates = templates();
+    write_times(c, zone.unwrap_or(Zone::UTC), resolution, |text, local, offset| {
+        render(templates.get(text)?, &Subject::Moment { local, offset, zone })
     })
+}
+
+fn resolution(template: &str) -> Result<i64> {
+    let of_item = |item: &Item| match item {
+        Item::Pattern(Pattern { key: Key::Fraction(_) | Key::ZoneName, .. }) => 1,
+        Item::Pattern(Pattern { key: Key::Second | Key::SecondOfDay, .. }) => SECOND,
+        Item::Pattern(Pattern { key: Key::Minute, .. }) => MINUTE,
+        Item::Pattern(Pattern { key: Key::Hour12 | Key::Hour24 | Key::Meridiem, .. }) => HOUR,
+        _ => DAY,
+    };
+    Ok(templates().get(template)?.iter().map(of_item).min().unwrap_or(DAY))
 }
 
 enum Subject {

@@ -9,6 +9,7 @@ use drumlin_types::json::{Json, JsonKind};
 use drumlin_types::{ColumnReader, Result, Type, bail, record_fields};
 use recursive::recursive;
 
+use crate::call::CANCEL_POLL_BYTES;
 use crate::row::ListShape;
 use crate::{Call, Output, Registry};
 
@@ -70,8 +71,12 @@ pub(super) fn register(r: &mut Registry) {
     r.function("?& jsonb_exists_all(jsonb, text[]) -> bool", |c| {
         c.map2(|json: Json, keys: Vec<&str>| keys.iter().all(|key| has_key(json, key)))
     });
-    r.function("@> jsonb_contains(jsonb, jsonb) -> bool", |c| c.map2(contains));
-    r.function("<@ jsonb_contained(jsonb, jsonb) -> bool", |c| c.map2(|part: Json, whole: Json| contains(whole, part)));
+    r.function("@> jsonb_contains(jsonb, jsonb) -> bool", |c| {
+        c.map2(|whole: Json, part: Json| contains(c, whole, part))
+    });
+    r.function("<@ jsonb_contained(jsonb, jsonb) -> bool", |c| {
+        c.map2(|part: Json, whole: Json| contains(c, whole, part))
+    });
 }
 
 fn member<'a>(json: Json<'a>, key: &str, is_unique: bool) -> Option<Json<'a>> {
@@ -150,20 +155,26 @@ fn has_key(json: Json, key: &str) -> bool {
 }
 
 /// At the top only, an array also contains each of its scalars.
-fn contains(whole: Json, part: Json) -> bool {
-    contains_alike(whole, part)
-        || (!part.is_container() && whole.elements().any(|element| contains_alike(element, part)))
+fn contains(c: &Call, whole: Json, part: Json) -> Result<bool> {
+    // Two long values take the product of their lengths. A cancel ends the search, and its answer is then dropped.
+    let is_long = part.text().len() > CANCEL_POLL_BYTES;
+    let goes_on = || !is_long || c.check_cancelled().is_ok();
+    let is_contained = contains_alike(whole, part, &goes_on)
+        || (!part.is_container() && whole.elements().any(|element| contains_alike(element, part, &goes_on)));
+    if is_long { c.check_cancelled().map(|()| is_contained) } else { Ok(is_contained) }
 }
 
 #[recursive]
-fn contains_alike(whole: Json, part: Json) -> bool {
+fn contains_alike(whole: Json, part: Json, goes_on: &dyn Fn() -> bool) -> bool {
     match part.kind() {
         kind if kind != whole.kind() => false,
-        JsonKind::Object => {
-            part.members().all(|(key, part)| whole.first(&key).is_some_and(|whole| contains_alike(whole, part)))
+        JsonKind::Object => part.members().all(|(key, part)| {
+            goes_on() && whole.first(&key).is_some_and(|whole| contains_alike(whole, part, goes_on))
+        }),
+        JsonKind::Array => {
+            part.elements().all(|part| goes_on() && whole.elements().any(|whole| contains_alike(whole, part, goes_on)))
         }
-        JsonKind::Array => part.elements().all(|part| whole.elements().any(|whole| contains_alike(whole, part))),
-        JsonKind::Number => whole.as_number() == part.as_number(),
+        JsonKind::Number => whole == part || whole.as_number() == part.as_number(),
         _ => whole == part,
     }
 }

@@ -72,6 +72,10 @@ pub(super) fn register(r: &mut Registry) {
         let values = values.call(document_and_steps(args.clone())?, Type::array(Type::Text));
         scalar("arrayZip", [scalar("JSONExtractKeys", args)?, values])
     });
+    r.rewrite("JSONKey(any, variadic any) -> text", |mut args| {
+        let position = args.split_off(args.len() - 1);
+        scalar("arrayElement", [vec![scalar("JSONExtractKeys", args)?], position].concat())
+    });
     r.function("JSONArrayLength(text) -> int8", |c| {
         c.map1(|text: &str| {
             Json::parse(text).ok().filter(|it| it.kind() == JsonKind::Array).map(|it| it.elements().count() as i64)

@@ -1,20 +1,25 @@
 //! Evaluation of SQL/JSON paths.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::cmp::Ordering;
+use std::collections::hash_map::{Entry, HashMap};
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 use arrow::array::ArrayRef;
 use drumlin_types::json::{Json, JsonKind, JsonPath, PathExpr, PathStep, write_list, write_string};
 use drumlin_types::numeric::Numeric;
-use drumlin_types::{Result, Type, bail, error, parse_bool};
+use drumlin_types::{Result, Type, bail, error, parse_bool, require_memory};
 use itertools::Itertools;
 use recursive::recursive;
-use regex::RegexBuilder;
+use regex::{Regex, RegexBuilder};
 
 use super::edit::copy;
+use crate::call::check_value_bytes;
 use crate::prepared::Prepared;
-use crate::{Call, Function, Output, Registry, unpack};
+use crate::row::check_list_items;
+use crate::{Call, Function, Output, Registry, SessionHooks, unpack};
 
 const PREDICATES: [&str; 10] = ["||", "&&", "==", "!=", "<>", "<=", ">=", "<", ">", "starts with"];
 
@@ -63,8 +68,9 @@ fn register_standard(r: &mut Registry) {
         ("json_exists", Type::Bool, |c| query(c, |items| Ok(items.is_some_and(|items| !items.is_empty())))),
         ("json_query", Type::Jsonb, |c| query(c, |items| Ok(only_item(items)))),
         ("json_value", Type::Text, |c| {
-            let scalar = |item: String| {
-                Some(Json::trusted(&item)).filter(|it| !it.is_container())?.to_text().map(Cow::into_owned)
+            let scalar = |item: String| match Json::trusted(&item) {
+                json if json.kind() == JsonKind::Bool => Some(item[..1].to_owned()),
+                json => json.to_text().filter(|_| !json.is_container()).map(Cow::into_owned),
             };
             query(c, |items| Ok(only_item(items).and_then(scalar)))
         }),
@@ -82,16 +88,27 @@ fn register_standard(r: &mut Registry) {
 fn query<R: Output>(c: &Call, finish: impl Fn(Option<Vec<String>>) -> Result<R>) -> Result<ArrayRef> {
     let (documents, paths) = (c.column::<Json>(0)?, c.column::<&str>(1)?);
     let (variables, silent) = (c.optional_column::<Json>(2)?, c.optional_column::<bool>(3)?);
-    let mut parsed = Prepared::by(JsonPath::parse);
+    let (mut parsed, regexes) = (Prepared::by(JsonPath::parse), Regexes::default());
     c.map_rows(|row| {
         let path = &*parsed.get(paths.get(row))?;
         let (root, variables) = (documents.get(row), variables.as_ref().map_or(Json::NULL, |column| column.get(row)));
         if c.arity() > 2 && variables.kind() != JsonKind::Object {
             bail!(INVALID_PARAMETER_VALUE, "\"vars\" argument is not an object");
         }
-        let scope = Scope { root, variables, current: root.text(), last: None, is_strict: path.is_strict };
+        let scope = Scope {
+            session: &*c.context().hooks,
+            regexes: &regexes,
+            root,
+            variables,
+            current: root.text(),
+            last: None,
+            is_strict: path.is_strict,
+        };
         match scope.evaluate(&path.expr) {
-            Ok(items) => finish(Some(items.into_iter().map(Cow::into_owned).collect())),
+            Ok(items) => {
+                check_value_bytes(items.iter().map(|item| item.len()).sum())?;
+                finish(Some(items.into_iter().map(Cow::into_owned).collect()))
+            }
             Err(error) if is_data_error(&error) && silent.as_ref().is_none_or(|column| column.get(row)) => finish(None),
             Err(error) => Err(error),
         }
@@ -104,12 +121,36 @@ fn is_data_error(error: &drumlin_types::Error) -> bool {
 
 #[derive(Clone, Copy)]
 struct Scope<'a> {
+    session: &'a dyn SessionHooks,
+    regexes: &'a Regexes,
     root: Json<'a>,
     variables: Json<'a>,
     current: &'a str,
     /// The last index of the array being subscripted.
     last: Option<i64>,
     is_strict: bool,
+}
+
+/// The patterns of `like_regex`, each compiled once for a batch.
+#[derive(Default)]
+struct Regexes(RefCell<HashMap<(String, String), Rc<Regex>>>);
+
+impl Regexes {
+    fn get(&self, pattern: &str, flags: &str) -> Result<Rc<Regex>> {
+        Ok(match self.0.borrow_mut().entry((pattern.to_owned(), flags.to_owned())) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                let regex =
+                    RegexBuilder::new(&if flags.contains('q') { regex::escape(pattern) } else { pattern.to_owned() })
+                        .case_insensitive(flags.contains('i'))
+                        .multi_line(flags.contains('m'))
+                        .dot_matches_new_line(flags.contains('s'))
+                        .build()
+                        .map_err(|cause| error!(INVALID_REGULAR_EXPRESSION, "invalid regular expression: {cause}"))?;
+                new.insert(regex.into()).clone()
+            }
+        })
+    }
 }
 
 fn string_item(text: &str) -> Item<'static> {
@@ -164,6 +205,8 @@ impl<'a> Scope<'a> {
                 let is_lenient = !self.is_strict || matches!(**source, PathExpr::Step(_, PathStep::Descendants(_)));
                 let mut found = Vec::new();
                 for item in self.evaluate(source)? {
+                    self.session.check_cancelled()?;
+                    require_memory(found.len() * size_of::<Item>())?;
                     match item {
                         Cow::Borrowed(text) => found.extend(self.step(Json::trusted(text), step, is_lenient)?),
                         Cow::Owned(text) => {
@@ -304,19 +347,14 @@ impl<'a> Scope<'a> {
             PathExpr::Binary(operator, left, right) if PREDICATES.contains(operator) => {
                 self.unwrapped(left).and_then(|left| {
                     let right = self.unwrapped(right)?;
+                    check_list_items(left.len().saturating_mul(right.len()))?;
                     Ok(self.any(left.iter().flat_map(|left| {
                         right.iter().map(|right| compare(operator, Json::trusted(left), Json::trusted(right)))
                     })))
                 })
             }
             PathExpr::LikeRegex { text, pattern, flags } => {
-                let regex =
-                    RegexBuilder::new(&if flags.contains('q') { regex::escape(pattern) } else { pattern.clone() })
-                        .case_insensitive(flags.contains('i'))
-                        .multi_line(flags.contains('m'))
-                        .dot_matches_new_line(flags.contains('s'))
-                        .build()
-                        .map_err(|cause| error!(INVALID_REGULAR_EXPRESSION, "invalid regular expression: {cause}"))?;
+                let regex = self.regexes.get(pattern, flags)?;
                 self.unwrapped(text).map(|items| {
                     self.any(items.iter().map(|item| Json::trusted(item).as_string().map(|text| regex.is_match(&text))))
                 })

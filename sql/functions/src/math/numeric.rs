@@ -133,13 +133,8 @@ pub(super) fn register(r: &mut Registry) {
         .keep_decimals();
     }
     type Binary = fn(&Numeric, &Numeric) -> Result<Numeric>;
-    let of_two: [(&str, Binary); 5] = [
-        ("^ power pow", Numeric::pow),
-        ("log", |base, value| value.log(base)),
-        ("div", Numeric::div_trunc),
-        ("gcd", gcd),
-        ("lcm", lcm),
-    ];
+    let of_two: [(&str, Binary); 3] =
+        [("^ power pow", Numeric::pow), ("log", |base, value| value.log(base)), ("div", Numeric::div_trunc)];
     for (names, compute) in of_two {
         r.function(&format!("{names}(numeric, numeric) -> numeric"), move |c| {
             c.map2(|a: Numeric, b: Numeric| c.check_cancelled().and_then(|()| compute(&a, &b)))
@@ -155,12 +150,16 @@ pub(super) fn register(r: &mut Registry) {
         c.map1(|number: i64| c.check_cancelled().and_then(|()| factorial(number)))
     });
     r.function("width_bucket(numeric, numeric, numeric, int4) -> int4", |c| c.map4(width_bucket)).keep_decimals();
-    for (name, compute) in [("gcd", gcd as Binary), ("lcm", lcm)] {
+    type Divisors = fn(&Call, &Numeric, &Numeric) -> Result<Numeric>;
+    for (name, compute) in [("gcd", gcd as Divisors), ("lcm", lcm)] {
+        r.function(&format!("{name}(numeric, numeric) -> numeric"), move |c| {
+            c.map2(|a: Numeric, b: Numeric| compute(c, &a, &b))
+        });
         r.function(&format!("{name}(int4, int4) -> int4"), move |c| {
-            c.map2(|a: i32, b: i32| to_integer::<i32>(&compute(&a.into(), &b.into())?, &Type::Integer))
+            c.map2(|a: i32, b: i32| to_integer::<i32>(&compute(c, &a.into(), &b.into())?, &Type::Integer))
         });
         r.function(&format!("{name}(int8, int8) -> int8"), move |c| {
-            c.map2(|a: i64, b: i64| to_integer::<i64>(&compute(&a.into(), &b.into())?, &Type::BigInt))
+            c.map2(|a: i64, b: i64| to_integer::<i64>(&compute(c, &a.into(), &b.into())?, &Type::BigInt))
         });
     }
 }
@@ -182,19 +181,20 @@ pub(super) fn to_integer<T: TryFrom<i128>>(value: &Numeric, ty: &Type) -> Result
     value.to_decimal(0).and_then(|value| value.try_into().ok()).ok_or_else(|| out_of_range(ty))
 }
 
-fn gcd(first: &Numeric, second: &Numeric) -> Result<Numeric> {
+fn gcd(c: &Call, first: &Numeric, second: &Numeric) -> Result<Numeric> {
     if !first.is_finite() || !second.is_finite() {
         return Ok(Numeric::NAN);
     }
     let (mut larger, mut smaller) = (first.abs(), second.abs());
     while !smaller.is_zero() {
+        c.check_cancelled()?;
         (larger, smaller) = (smaller.clone(), larger.rem(&smaller)?);
     }
     Ok(larger.round(first.scale().max(second.scale())))
 }
 
-fn lcm(first: &Numeric, second: &Numeric) -> Result<Numeric> {
-    let divisor = gcd(first, second)?;
+fn lcm(c: &Call, first: &Numeric, second: &Numeric) -> Result<Numeric> {
+    let divisor = gcd(c, first, second)?;
     if divisor.is_zero() {
         Ok(divisor)
     } else {

@@ -8,10 +8,12 @@ use regex_syntax::hir::{Class, HirKind};
 
 use super::pattern::Captures;
 use super::syntax::{Anchor, Node, Syntax, invalid};
+use crate::SessionHooks;
 
 const INSTRUCTIONS_MAX: usize = 100_000;
 /// The most branches that the search in one value may try.
 const STEPS_MAX: usize = 20_000_000;
+const CANCEL_POLL_STEPS: usize = 1 << 12;
 
 enum Instruction {
     /// The place of the set among the program's.
@@ -173,8 +175,13 @@ impl Program {
     }
 
     /// The first match that starts at one of these offsets.
-    pub fn find(&self, text: &str, starts: impl Iterator<Item = usize>) -> Result<Option<Captures>> {
-        let mut search = Search { program: self, text, steps: 0 };
+    pub fn find(
+        &self,
+        text: &str,
+        starts: impl Iterator<Item = usize>,
+        session: &dyn SessionHooks,
+    ) -> Result<Option<Captures>> {
+        let mut search = Search { program: self, text, steps: 0, session };
         // A state that led nowhere from one start does so from every other.
         let mut visited = Visited::default();
         for start in starts.filter(|start| text.is_char_boundary(*start)) {
@@ -200,6 +207,7 @@ struct Search<'a> {
     program: &'a Program,
     text: &'a str,
     steps: usize,
+    session: &'a dyn SessionHooks,
 }
 
 impl Search<'_> {
@@ -285,6 +293,9 @@ impl Search<'_> {
     /// Counts a branch, and gives the part of the state that lies in the groups.
     fn step(&mut self, slots: &Slots) -> Result<u64> {
         self.steps += 1;
+        if self.steps.is_multiple_of(CANCEL_POLL_STEPS) {
+            self.session.check_cancelled()?;
+        }
         if self.steps > STEPS_MAX {
             return Err(invalid("regular expression is too complex"));
         }
@@ -297,6 +308,7 @@ impl Search<'_> {
         let (first, goal) = if is_behind { (0, Goal::EndingAt(offset)) } else { (offset, Goal::Any) };
         let (text, mut visited) = (self.text, Visited::default());
         for start in (first..=offset).rev().filter(|start| text.is_char_boundary(*start)) {
+            self.step(&self.program.empty_slots())?;
             if !self.run(body, start, self.program.empty_slots(), goal, &mut visited)?.is_empty() {
                 return Ok(true);
             }

@@ -4,15 +4,13 @@ mod backtrack;
 mod pattern;
 mod syntax;
 
-use std::sync::Arc;
-
 use arrow::array::ArrayRef;
 use datafusion::common::ScalarValue;
 use drumlin_text::TextQuery;
 use drumlin_types::{Result, Type, bail, error};
 
 pub(crate) use self::pattern::from_re2;
-use self::pattern::{Captures, Pattern, whole};
+use self::pattern::{Captures, Compiled, Pattern, whole};
 use self::syntax::{Flags, Syntax};
 use crate::call::{Column, check_value_bytes};
 use crate::string::{byte_offset, char_position, declare_predicate, text_error, text_of};
@@ -159,13 +157,7 @@ fn map<'a, R: Output>(
     mut compute: impl FnMut(usize, &'a str, &Pattern) -> Result<R>,
 ) -> Result<ArrayRef> {
     let (texts, mut patterns) = (c.column::<&str>(0)?, Patterns::new(c, dialect)?);
-    c.map_rows(|row| {
-        let pattern = patterns.get(row)?;
-        if pattern.backtracks() {
-            c.check_cancelled()?;
-        }
-        compute(row, texts.get(row), pattern)
-    })
+    c.map_rows(|row| compute(row, texts.get(row), patterns.get(row)?))
 }
 
 /// The patterns of a batch, compiled only when one differs from the row before.
@@ -174,7 +166,7 @@ struct Patterns<'c, 'a> {
     dialect: Dialect,
     sources: Column<'a, &'a str>,
     flags: Option<Column<'a, &'a str>>,
-    last: Option<((&'a str, &'a str), Arc<Pattern>)>,
+    last: Option<((&'a str, &'a str), Pattern)>,
 }
 
 impl<'c, 'a> Patterns<'c, 'a> {
@@ -190,11 +182,20 @@ impl<'c, 'a> Patterns<'c, 'a> {
 
     fn get(&mut self, row: usize) -> Result<&Pattern> {
         let (source, flags) = self.source(row);
-        let compile = || if let Re2 = self.dialect { Pattern::re2(source) } else { Pattern::postgres(source, flags) };
+        let compile = || {
+            self.call.check_cancelled()?;
+            if let Re2 = self.dialect { Compiled::re2(source) } else { Compiled::postgres(source, flags) }
+        };
         let is_same = |known: &str, text: &str| std::ptr::eq(known, text) || known == text;
         let last = match self.last.take().filter(|(known, _)| is_same(known.0, source) && is_same(known.1, flags)) {
             Some(last) => last,
-            None => ((source, flags), self.call.cached(&format!("{flags}\0{source}"), compile)?),
+            None => (
+                (source, flags),
+                Pattern::new(
+                    self.call.cached(&format!("{flags}\0{source}"), compile)?,
+                    self.call.context().hooks.clone(),
+                ),
+            ),
         };
         Ok(&self.last.insert(last).1)
     }
@@ -278,7 +279,7 @@ fn substitute(
     replacement: &str,
     all: char,
 ) -> Result<String> {
-    let (mut out, mut copied) = (String::new(), 0);
+    let (mut out, mut copied) = (String::with_capacity(text.len()), 0);
     for found in matches {
         let found = found?;
         out.push_str(&text[std::mem::replace(&mut copied, whole(&found).end)..whole(&found).start]);

@@ -1,46 +1,96 @@
 //! A compiled regular expression of either dialect.
 
+use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use drumlin_types::{Result, bail};
-use regex::Regex;
+use parking_lot::Mutex;
+use regex_automata::meta::{Cache, Regex};
+use regex_automata::util::primitives::NonMaxUsize;
+use regex_automata::{Anchored, Input, MatchKind};
 
 use super::backtrack::Program;
 use super::syntax::{Flags, Syntax, invalid};
+use crate::SessionHooks;
+use crate::call::CANCEL_POLL_BYTES;
 
 /// The bytes that the whole match and each group cover.
 pub(super) type Captures = smallvec::SmallVec<[Option<Range<usize>>; 4]>;
 
-pub(super) struct Pattern {
-    /// Finds where a match starts.
+pub(super) struct Compiled {
+    /// Finds where a match starts, and the first end that backtracking would reach.
     automaton: Option<Regex>,
-    /// Finds where it ends, unless the automaton is right about that.
+    /// Finds the farthest end, if a match that reaches it needs no backtracking.
+    longest: Option<Regex>,
+    /// Finds the end and the groups, unless the automaton is always right about them.
     program: Option<Program>,
     pub group_count: usize,
     pub is_global: bool,
+    idle: Mutex<Vec<Scratch>>,
+}
+
+/// What the automata have built so far, and room for the ends of groups.
+#[derive(Default)]
+struct Scratch {
+    caches: Vec<Cache>,
+    slots: Vec<Option<NonMaxUsize>>,
+}
+
+impl Compiled {
+    pub fn postgres(pattern: &str, flags: &str) -> Result<Compiled> {
+        let syntax = Syntax::parse(pattern, Flags::parse(flags)?)?;
+        let (spelling, root) = (syntax.to_regex(), &syntax.root);
+        let automaton = spelling.as_ref().and_then(|spelling| Regex::new(spelling).ok());
+        let is_exact = automaton.is_some() && root.is_chain(root.is_greedy() != Some(false));
+        let longest = spelling
+            .filter(|_| automaton.is_some() && !is_exact && root.prefers_as_perl(syntax.group_count > 0))
+            .and_then(|spelling| {
+                Regex::builder().configure(Regex::config().match_kind(MatchKind::All)).build(&spelling).ok()
+            });
+        let program = (!is_exact).then(|| Program::new(&syntax)).transpose()?;
+        let (group_count, is_global) = (syntax.group_count, syntax.flags.is_global);
+        Ok(Compiled { automaton, longest, program, group_count, is_global, idle: Mutex::default() })
+    }
+
+    pub fn re2(pattern: &str) -> Result<Compiled> {
+        let automaton = Regex::new(&from_re2(pattern)).map_err(|error| {
+            let cause = error.syntax_error().map_or_else(|| "too large".to_owned(), ToString::to_string);
+            invalid(cause.lines().last().unwrap_or_default())
+        })?;
+        let (group_count, automaton) = (automaton.captures_len() - 1, Some(automaton));
+        Ok(Compiled { automaton, longest: None, program: None, group_count, is_global: false, idle: Mutex::default() })
+    }
+}
+
+/// A compiled pattern in the hands of one thread.
+pub(super) struct Pattern {
+    compiled: Arc<Compiled>,
+    scratch: RefCell<Scratch>,
+    session: Arc<dyn SessionHooks>,
+}
+
+impl std::ops::Deref for Pattern {
+    type Target = Compiled;
+
+    fn deref(&self) -> &Compiled {
+        &self.compiled
+    }
+}
+
+impl Drop for Pattern {
+    fn drop(&mut self) {
+        self.idle.lock().push(self.scratch.take());
+    }
 }
 
 impl Pattern {
-    pub fn postgres(pattern: &str, flags: &str) -> Result<Pattern> {
-        let syntax = Syntax::parse(pattern, Flags::parse(flags)?)?;
-        let automaton = syntax.to_regex().and_then(|pattern| Regex::new(&pattern).ok());
-        let program = (automaton.is_none() || !syntax.root.is_chain()).then(|| Program::new(&syntax)).transpose()?;
-        Ok(Pattern { automaton, program, group_count: syntax.group_count, is_global: syntax.flags.is_global })
-    }
-
-    pub fn re2(pattern: &str) -> Result<Pattern> {
-        let describe = |error: regex::Error| invalid(error.to_string().lines().last().unwrap_or_default());
-        let automaton = Regex::new(&from_re2(pattern)).map_err(describe)?;
-        Ok(Pattern {
-            group_count: automaton.captures_len() - 1,
-            automaton: Some(automaton),
-            program: None,
-            is_global: false,
-        })
-    }
-
-    pub fn backtracks(&self) -> bool {
-        self.program.is_some()
+    pub fn new(compiled: Arc<Compiled>, session: Arc<dyn SessionHooks>) -> Pattern {
+        let scratch = compiled.idle.lock().pop().unwrap_or_else(|| Scratch {
+            caches: compiled.automaton.iter().chain(&compiled.longest).map(Regex::create_cache).collect(),
+            slots: vec![None; 2 * compiled.group_count + 2],
+        });
+        Pattern { compiled, scratch: scratch.into(), session }
     }
 
     pub fn without_global(&self, function: &str) -> Result<&Pattern> {
@@ -51,23 +101,38 @@ impl Pattern {
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool> {
-        self.automaton.as_ref().map_or_else(|| Ok(self.find_at(text, 0)?.is_some()), |it| Ok(it.is_match(text)))
+        let Some(automaton) = &self.automaton else { return Ok(self.find_at(text, 0)?.is_some()) };
+        Ok(automaton
+            .search_half_with(&mut self.scratch.borrow_mut().caches[0], &Input::new(text).earliest(true))
+            .is_some())
     }
 
     pub fn find_at(&self, text: &str, from: usize) -> Result<Option<Captures>> {
-        match (&self.automaton, &self.program) {
-            (Some(automaton), Some(program)) => {
-                program.find(text, automaton.find_at(text, from).map(|it| it.start()).into_iter())
-            }
-            (None, Some(program)) => program.find(text, from..=text.len()),
-            (Some(automaton), None) if self.group_count == 0 => {
-                Ok(automaton.find_at(text, from).map(|found| smallvec::smallvec![Some(found.range())]))
-            }
-            (Some(automaton), None) => {
-                Ok(automaton.captures_at(text, from).map(|groups| groups.iter().map(|it| Some(it?.range())).collect()))
-            }
-            (None, None) => Ok(None),
+        let Some(automaton) = &self.automaton else {
+            return self
+                .program
+                .as_ref()
+                .map_or(Ok(None), |program| program.find(text, from..=text.len(), &*self.session));
+        };
+        if text.len() > CANCEL_POLL_BYTES {
+            self.session.check_cancelled()?;
         }
+        let Scratch { caches, slots } = &mut *self.scratch.borrow_mut();
+        slots.fill(None);
+        if automaton.search_slots_with(&mut caches[0], &Input::new(text).range(from..), slots).is_none() {
+            return Ok(None);
+        }
+        let found: Captures = slots.chunks(2).map(|ends| Some(ends[0]?.get()..ends[1]?.get())).collect();
+        let (Some(program), Range { start, end }) = (&self.program, whole(&found)) else { return Ok(Some(found)) };
+        let farthest = self.longest.as_ref().and_then(|longest| {
+            let rest = Input::new(text).range(start..).anchored(Anchored::Yes);
+            if end == text.len() {
+                Some(end)
+            } else {
+                longest.search_half_with(&mut caches[1], &rest).map(|it| it.offset())
+            }
+        });
+        if farthest == Some(end) { Ok(Some(found)) } else { program.find(text, std::iter::once(start), &*self.session) }
     }
 
     /// The matches that do not overlap. After an empty one, the search moves on by a character.
@@ -149,6 +214,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
+    use crate::udf::NO_SESSION;
 
     fn random_pattern(rng: &mut StdRng, depth: u32) -> String {
         let piece = |rng: &mut StdRng| {
@@ -168,8 +234,10 @@ mod tests {
         for seed in 0..150 {
             let mut rng = StdRng::seed_from_u64(seed);
             let source = random_pattern(&mut rng, 2);
-            let (pattern, syntax) =
-                (Pattern::postgres(&source, "").unwrap(), Syntax::parse(&source, Flags::default()).unwrap());
+            let (pattern, syntax) = (
+                Pattern::new(Compiled::postgres(&source, "").unwrap().into(), NO_SESSION.hooks.clone()),
+                Syntax::parse(&source, Flags::default()).unwrap(),
+            );
             let text: Vec<char> = (0..6).map(|_| *['a', 'a', 'b', 'é', ' '].choose(&mut rng).unwrap()).collect();
             let (joined, offset) = (String::from_iter(&text), |chars: usize| String::from_iter(&text[..chars]).len());
             let mut spans = (0..=text.len()).flat_map(|start| (start..=text.len()).rev().map(move |end| (start, end)));
@@ -178,11 +246,17 @@ mod tests {
                 Regex::new(&format!("^{before}(?:{}){after}$", syntax.to_regex().unwrap())).unwrap().is_match(&joined)
             });
             let expected = expected.map(|(start, end)| offset(start)..offset(end));
-            let backtracked = Program::new(&syntax).unwrap().find(&joined, 0..=joined.len()).unwrap();
+            let backtracked =
+                Program::new(&syntax).unwrap().find(&joined, 0..=joined.len(), &*NO_SESSION.hooks).unwrap();
             assert_eq!(
                 pattern.find_at(&joined, 0).unwrap().as_ref().map(whole),
                 expected,
                 "seed {seed}: {source} in {joined}"
+            );
+            assert_eq!(
+                pattern.find_at(&joined, 0).unwrap(),
+                backtracked,
+                "seed {seed}: groups of {source} in {joined}"
             );
             assert_eq!(backtracked.as_ref().map(whole), expected, "seed {seed}: {source} in {joined}");
         }

@@ -101,15 +101,52 @@ impl Node {
         }
     }
 
-    /// Whether the first match that backtracking finds is also the longest, as it is in a chain of greedy sets.
-    pub fn is_chain(&self) -> bool {
+    /// Whether this is a chain of sets that are all greedy, or all not. The first match that backtracking finds is then
+    /// also the longest, or the shortest.
+    pub fn is_chain(&self, greedy: bool) -> bool {
         match self {
             Node::Set(_) | Node::Anchor(_) => true,
-            Node::Sequence(nodes) => nodes.iter().all(Node::is_chain),
-            Node::Capture(_, node) => node.is_chain(),
-            Node::Repeat { node, is_greedy, .. } => matches!(**node, Node::Set(_)) && *is_greedy != Some(false),
+            Node::Sequence(nodes) => nodes.iter().all(|node| node.is_chain(greedy)),
+            Node::Capture(_, node) => node.is_chain(greedy),
+            Node::Repeat { node, is_greedy, .. } => matches!(**node, Node::Set(_)) && *is_greedy != Some(!greedy),
             Node::Choice(_) | Node::Backreference(_) | Node::Look { .. } => false,
         }
+    }
+
+    /// Whether the first match that backtracking finds is PostgreSQL's, groups included, whenever no other is longer.
+    pub fn prefers_as_perl(&self, has_groups: bool) -> bool {
+        match self {
+            Node::Set(_) | Node::Anchor(_) => true,
+            Node::Sequence(nodes) => nodes.iter().all(|node| node.prefers_as_perl(has_groups)),
+            Node::Capture(_, node) => node.prefers_as_perl(has_groups),
+            Node::Repeat { is_greedy: Some(false), .. } | Node::Backreference(_) | Node::Look { .. } => false,
+            Node::Repeat { node, max, .. } => {
+                node.prefers_as_perl(has_groups) && (!has_groups || *max == Some(1) || matches!(**node, Node::Set(_)))
+            }
+            Node::Choice(branches) if !has_groups => branches.iter().all(|branch| branch.prefers_as_perl(false)),
+            // Of words that do not begin each other, only one can match.
+            Node::Choice(branches) => {
+                branches.iter().map(Node::word).collect::<Option<Vec<_>>>().is_some_and(|mut words| {
+                    words.sort_unstable();
+                    words.windows(2).all(|pair| !pair[1].starts_with(&pair[0]))
+                })
+            }
+        }
+    }
+
+    /// The spelling in lower case, if this is a run of single ASCII characters.
+    fn word(&self) -> Option<String> {
+        let Node::Sequence(nodes) = self else { return None };
+        let letter = |node: &Node| match node {
+            Node::Set(set)
+                if set.starts_with(|first: char| first.is_ascii_alphanumeric())
+                    || (set.starts_with('\\') && set.len() == r"\x{20}".len()) =>
+            {
+                Some(set.to_ascii_lowercase())
+            }
+            _ => None,
+        };
+        nodes.iter().map(letter).collect()
     }
 
     /// Fails for what no finite automaton can match.
@@ -134,10 +171,11 @@ impl Node {
                 node.spell(out)?;
                 out.push(')');
             }
-            Node::Repeat { node, min, max, .. } => {
+            Node::Repeat { node, min, max, is_greedy } => {
                 out.push_str("(?:");
                 node.spell(out)?;
                 write!(out, "){{{min},{}}}", max.map(|max| max.to_string()).unwrap_or_default()).ok()?;
+                out.push_str(if *is_greedy == Some(false) { "?" } else { "" });
             }
             Node::Backreference(_) | Node::Look { .. } => return None,
         }

@@ -52,15 +52,9 @@ pub(super) fn register(r: &mut Registry) {
     });
     r.function("overlay(text, text, int4) -> text", overlay);
     r.function("overlay(text, text, int4, int4) -> text", overlay);
-    r.function("btrim trim trimBoth(text, text = ' ') -> text", |c| {
-        c.map2(|text: &str, set: &str| text.trim_matches(|letter| set.contains(letter)))
-    });
-    r.function("ltrim trimLeft(text, text = ' ') -> text", |c| {
-        c.map2(|text: &str, set: &str| text.trim_start_matches(|letter| set.contains(letter)))
-    });
-    r.function("rtrim trimRight(text, text = ' ') -> text", |c| {
-        c.map2(|text: &str, set: &str| text.trim_end_matches(|letter| set.contains(letter)))
-    });
+    r.function("btrim trim trimBoth(text, text = ' ') -> text", |c| trim(c, true, true));
+    r.function("ltrim trimLeft(text, text = ' ') -> text", |c| trim(c, true, false));
+    r.function("rtrim trimRight(text, text = ' ') -> text", |c| trim(c, false, true));
     r.function("lpad leftPad leftPadUTF8(text, int4, text = ' ') -> text", |c| pad(c, true));
     r.function("rpad rightPad rightPadUTF8(text, int4, text = ' ') -> text", |c| pad(c, false));
 
@@ -74,10 +68,12 @@ pub(super) fn register(r: &mut Registry) {
     r.function("replace replaceAll(text, text, text) -> text", |c| replace(c, usize::MAX));
     r.function("replaceOne(text, text, text) -> text", |c| replace(c, 1));
     r.function("translate translateUTF8(text, text, text) -> text", |c| {
+        let (mut sources, mut targets) = (alphabets(), Prepared::by(|to| Ok(to.chars().collect::<Vec<_>>())));
         c.write3(|text: &str, from: &str, to: &str, out| {
-            let translate =
-                |letter| from.chars().position(|it| it == letter).map_or(Some(letter), |at| to.chars().nth(at));
-            out.extend(text.chars().filter_map(translate));
+            let (from, to) = (sources.get(from)?, targets.get(to)?);
+            out.extend(
+                text.chars().filter_map(|letter| from.get(&letter).map_or(Some(letter), |at| to.get(*at).copied())),
+            );
             Ok(())
         })
     });
@@ -197,6 +193,20 @@ fn replace(c: &Call, limit: usize) -> Result<ArrayRef> {
         }
         out.push_str(&text[copied..]);
         Ok(())
+    })
+}
+
+/// For sets of characters, where each first stands.
+fn alphabets<'a>() -> Prepared<'a, foldhash::HashMap<char, usize>> {
+    Prepared::by(|set| Ok(set.chars().rev().zip((0..set.chars().count()).rev()).collect()))
+}
+
+fn trim(c: &Call, on_left: bool, on_right: bool) -> Result<ArrayRef> {
+    let mut sets = alphabets();
+    c.map2(|text: &str, set: &str| -> Result<&str> {
+        let set = sets.get(set)?;
+        let text = text.trim_start_matches(|letter| on_left && set.contains_key(&letter));
+        Ok(text.trim_end_matches(|letter| on_right && set.contains_key(&letter)))
     })
 }
 

@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::EmitTo;
-use drumlin_types::Result;
+use drumlin_types::{Result, require_memory};
 
 use super::frame::{Frames, Runs, Subset};
 use crate::aggregate::{State, data_types};
@@ -43,6 +43,7 @@ pub(super) fn evaluate(
     let visits: usize = distinct.iter().flatten().map(Range::len).sum();
     let tree = (visits > DIRECT_VISITS_MAX * frames.rows()).then(|| Tree::new(state, &inputs, &types)).transpose()?;
     let (mut results, mut sources, mut groups, mut first) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let mut result_bytes = 0;
     for (frame, runs) in distinct.iter().enumerate() {
         for run in runs.iter().cloned() {
             match &tree {
@@ -58,6 +59,9 @@ pub(super) fn evaluate(
                 None => states.update(&take_columns(&inputs, &sources)?, &groups, frame + 1 - first)?,
             }
             results.push(states.finish(EmitTo::All)?);
+            // Lists over growing frames take memory that grows with the square of the rows.
+            result_bytes += results.last().map_or(0, |result| result.get_array_memory_size());
+            require_memory(result_bytes)?;
             (first, sources, groups) = (frame + 1, Vec::new(), Vec::new());
         }
     }

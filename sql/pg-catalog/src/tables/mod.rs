@@ -69,6 +69,7 @@ pub(crate) fn fill(catalog: &Relation, view: &Viewpoint, rows: &mut Rows) {
         "pg_tables" => summaries::tables(view, rows),
         "pg_tablespace" => access::tablespaces(rows),
         "pg_timezone_names" => summaries::time_zones(rows),
+        "pg_range" => types::ranges(rows),
         "pg_type" => types::types(rows),
         "pg_user" => access::users(view, rows, false),
         "pg_views" => summaries::views(view, rows),

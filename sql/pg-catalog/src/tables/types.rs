@@ -3,6 +3,7 @@
 use datafusion::logical_expr::Volatility;
 use drumlin_catalog::{BuiltinSchema, FIRST_SUPERUSER, Oid};
 use drumlin_functions::Kind;
+use drumlin_types::range::RangeKind;
 use drumlin_types::{CastContext, TYPES, Type, cast_context, cast_is_free};
 use itertools::Itertools;
 
@@ -74,7 +75,12 @@ fn describe_type(rows: &mut Rows, ty: &Type, codecs: &str) {
 pub(super) fn types(rows: &mut Rows) {
     for info in TYPES.iter() {
         let category = info.category.code();
-        add_type(rows, info.oid, info.name, if matches!(category, 'P' | 'X') { 'p' } else { 'b' }, category);
+        let kind = match category {
+            'P' | 'X' => 'p',
+            'R' => 'r',
+            _ => 'b',
+        };
+        add_type(rows, info.oid, info.name, kind, category);
         let ty = info.ty.clone().unwrap_or_else(|| Type::row([]));
         describe_type(rows, &ty, info.name);
         row!(rows, + typispreferred: info.is_preferred, typarray: info.array_oid);
@@ -86,6 +92,12 @@ pub(super) fn types(rows: &mut Rows) {
     for (oid, name) in PSEUDO_TYPES {
         add_type(rows, oid, name, 'p', 'P');
         row!(rows, + typlen: -1, typalign: 'i', typstorage: 'p');
+    }
+}
+
+pub(super) fn ranges(rows: &mut Rows) {
+    for kind in RangeKind::ALL {
+        row!(rows, rngtypid: Type::Range(kind).oid(), rngsubtype: kind.subtype().oid());
     }
 }
 

@@ -73,6 +73,7 @@ pub fn cast_is_stable(from: &Type, to: &Type) -> bool {
 fn any_part(ty: &Type, test: &dyn Fn(&Type) -> bool) -> bool {
     match ty {
         Type::Record(fields) => fields.iter().any(|field| any_part(&field.ty, test)),
+        Type::Range(kind) => test(&kind.subtype()),
         _ => ty.element().map_or_else(|| test(ty), |element| any_part(&element, test)),
     }
 }

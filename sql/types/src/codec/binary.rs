@@ -71,6 +71,7 @@ pub(super) fn writer(array: &ArrayRef, ty: &Type, format: &Format) -> Result<Wri
         Type::Enum(_) | Type::Nested(_) | Type::Map(..) => text::writer(array, ty, format)?,
         Type::Array(_) | Type::Int2Vector | Type::OidVector => rectangular_array(array, ty, format)?,
         Type::Record(fields) => record(array, fields, format)?,
+        Type::Range(kind) => super::range::binary_writer(array, *kind, format)?,
         _ => match array.data_type() {
             DataType::Int16 => each::<Int16Type>(array, |value, out| out.extend(value.to_be_bytes())),
             DataType::Int32 => each::<Int32Type>(array, |value, out| out.extend(value.to_be_bytes())),
@@ -80,7 +81,7 @@ pub(super) fn writer(array: &ArrayRef, ty: &Type, format: &Format) -> Result<Wri
     })
 }
 
-fn write_with_length(column: &ColumnWriter, row: usize, out: &mut Vec<u8>) {
+pub(super) fn write_with_length(column: &ColumnWriter, row: usize, out: &mut Vec<u8>) {
     out.extend((-1i32).to_be_bytes());
     if !column.is_null(row) {
         let start = out.len();

@@ -11,7 +11,7 @@ use crate::json::{Json, JsonKind};
 use crate::{Error, Format, RecordField, Result, Type, bail, error, item_field, record_fields};
 
 /// Reads the big-endian words and length-prefixed values of a binary array or record.
-struct Wire<'a>(&'a [u8]);
+pub(super) struct Wire<'a>(pub &'a [u8]);
 
 impl Wire<'_> {
     fn word(&mut self) -> Result<i32> {
@@ -20,7 +20,7 @@ impl Wire<'_> {
         Ok(i32::from_be_bytes(*word))
     }
 
-    fn value_into(&mut self, reader: &mut ColumnReader) -> Result<()> {
+    pub fn value_into(&mut self, reader: &mut ColumnReader) -> Result<()> {
         let Ok(length) = usize::try_from(self.word()?) else {
             reader.push_null();
             return Ok(());
@@ -28,7 +28,7 @@ impl Wire<'_> {
         reader.push_binary(self.0.split_off(..length).ok_or_else(invalid_binary)?)
     }
 
-    fn end(&self) -> Result<()> {
+    pub fn end(&self) -> Result<()> {
         if self.0.is_empty() { Ok(()) } else { Err(invalid_binary()) }
     }
 }
@@ -113,7 +113,7 @@ impl ListReader {
 
 impl Reader for ListReader {
     fn text(&mut self, text: &str) -> Result<()> {
-        let mut literal = Literal { kind: "array", whole: text, rest: text };
+        let mut literal = Literal::new("array", text);
         match (&self.ty, &mut self.items) {
             (Type::Map(..), _) => self.container(Json::parse(text)?),
             (Type::Int2Vector | Type::OidVector, Items::Values(values)) => {
@@ -225,10 +225,10 @@ impl RecordReader {
 
 impl Reader for RecordReader {
     fn text(&mut self, text: &str) -> Result<()> {
-        let mut literal = Literal { kind: "record", whole: text, rest: text };
+        let mut literal = Literal::new("record", text);
         for (index, (_, values)) in self.fields.iter_mut().enumerate() {
             literal.expect(if index == 0 { '(' } else { ',' })?;
-            match literal.field()? {
+            match literal.field(&[',', ')'])? {
                 Some(text) => values.push_text(&text)?,
                 None => values.push_null(),
             }
@@ -271,27 +271,31 @@ impl Reader for RecordReader {
     }
 }
 
-/// A cursor in the text of an array or record.
-struct Literal<'a> {
+/// A cursor in the text of an array, a record or a range.
+pub(super) struct Literal<'a> {
     kind: &'static str,
     whole: &'a str,
     rest: &'a str,
 }
 
-impl Literal<'_> {
+impl<'a> Literal<'a> {
+    pub fn new(kind: &'static str, text: &'a str) -> Self {
+        Literal { kind, whole: text, rest: text }
+    }
+
     fn malformed(&self) -> Error {
         error!(INVALID_TEXT_REPRESENTATION, "malformed {} literal: \"{}\"", self.kind, self.whole)
     }
 
-    fn take(&mut self, symbol: char) -> bool {
+    pub fn take(&mut self, symbol: char) -> bool {
         self.rest.trim_ascii_start().strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
     }
 
-    fn expect(&mut self, symbol: char) -> Result<()> {
+    pub fn expect(&mut self, symbol: char) -> Result<()> {
         if self.take(symbol) { Ok(()) } else { Err(self.malformed()) }
     }
 
-    fn end(&self) -> Result<()> {
+    pub fn end(&self) -> Result<()> {
         if trim_space(self.rest).is_empty() { Ok(()) } else { Err(self.malformed()) }
     }
 
@@ -344,9 +348,9 @@ impl Literal<'_> {
     }
 
     /// A record's field, or `None` if there is nothing before the delimiter.
-    fn field(&mut self) -> Result<Option<String>> {
+    pub fn field(&mut self, delimiters: &[char]) -> Result<Option<String>> {
         let (mut text, mut in_quotes) = (None::<String>, false);
-        while in_quotes || !self.rest.starts_with([',', ')']) {
+        while in_quotes || !self.rest.starts_with(delimiters) {
             let text = text.get_or_insert_default();
             match self.next()? {
                 '"' if in_quotes && self.rest.starts_with('"') => text.push(self.next()?),

@@ -5,6 +5,7 @@
 mod binary;
 mod composite;
 mod json;
+mod range;
 mod reader;
 mod scalar;
 mod text;

@@ -157,6 +157,7 @@ fn choose(ty: &Type, format: &Format) -> Box<dyn Reader> {
         }
         Type::Uuid => Box::new(FixedSizeBinaryBuilder::new(16)),
         Type::Record(fields) => Box::new(RecordReader::new(fields, format)),
+        Type::Range(kind) => Box::new(super::range::RangeReader::new(*kind, format)),
         _ => match (ty.element(), ty.arrow()) {
             (Some(element), _) => Box::new(ListReader::new(ty, &element, format)),
             (_, DataType::Int16) => integer::<Int16Type>(ty, format),

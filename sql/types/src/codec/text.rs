@@ -69,6 +69,7 @@ pub(super) fn writer(array: &ArrayRef, ty: &Type, format: &Format) -> Result<Wri
             })
         }
         Type::Record(fields) => record(array, fields, format)?,
+        Type::Range(kind) => super::range::text_writer(array, *kind, format)?,
         Type::Map(..) => json::writer(array, ty, format)?,
         _ => match (ty.element(), array.data_type()) {
             (Some(element), _) => list(array, ty, &element, format)?,
@@ -98,7 +99,7 @@ fn object_name(kind: RegKind, oid: u32, format: &Format) -> String {
 }
 
 /// Puts what was written since `start` in quotes, if it is empty or `needs_quotes`.
-fn quote_from(start: usize, needs_quotes: impl Fn(&[u8]) -> bool, escape: fn(u8) -> u8, out: &mut Vec<u8>) {
+pub(super) fn quote_from(start: usize, needs_quotes: impl Fn(&[u8]) -> bool, escape: fn(u8) -> u8, out: &mut Vec<u8>) {
     if start < out.len() && !needs_quotes(&out[start..]) {
         return;
     }

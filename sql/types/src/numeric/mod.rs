@@ -80,6 +80,7 @@ impl Numeric {
         }
     }
 
+    #[inline]
     fn within_limits(self) -> Result<Self> {
         // A digit takes over three bits, so most values need no digit count.
         match &self.units {
@@ -114,6 +115,7 @@ impl Numeric {
         self.scale
     }
 
+    #[inline]
     pub fn is_finite(&self) -> bool {
         self.class == Class::Finite
     }
@@ -122,6 +124,7 @@ impl Numeric {
         self.class == Class::NaN
     }
 
+    #[inline]
     pub fn is_zero(&self) -> bool {
         self.is_finite() && self.units == Units::ZERO
     }
@@ -131,6 +134,7 @@ impl Numeric {
     }
 
     /// -1, 0 or 1; 0 for NaN.
+    #[inline]
     pub fn signum(&self) -> i32 {
         match self.class {
             Class::NegativeInfinity => -1,
@@ -149,6 +153,14 @@ impl Numeric {
         if self.is_zero() {
             return (0, 0);
         }
+        if let Units::Small(units) = self.units
+            && let Ok(units) = u64::try_from(units.unsigned_abs())
+        {
+            let group = (units.ilog10() as i32 - self.scale).div_euclid(4);
+            let places = self.scale + 4 * group;
+            let power = 10u64.pow(places.unsigned_abs());
+            return (group, if places < 0 { units * power } else { units / power } as u32);
+        }
         self.units.with_digits(|digits| {
             let position = digits.len() as i32 - self.scale - 1;
             let padded = digits.iter().chain(b"000").take(position.rem_euclid(4) as usize + 1);
@@ -157,6 +169,7 @@ impl Numeric {
     }
 
     /// Both values in units of the finer scale, and that scale.
+    #[inline]
     fn align(&self, other: &Self) -> (Units, Units, i32) {
         let scale = self.scale.max(other.scale);
         (self.units.shift((scale - self.scale) as u32), other.units.shift((scale - other.scale) as u32), scale)
@@ -230,6 +243,7 @@ impl Numeric {
         self.divide(other, 0, Units::div_trunc)
     }
 
+    #[inline]
     fn divide(&self, other: &Self, scale: i32, divide: fn(&Units, &Units) -> Units) -> Result<Self> {
         match (self.class, other.class) {
             (Class::NaN, _) | (_, Class::NaN) => Ok(Self::NAN),
@@ -268,6 +282,7 @@ impl Numeric {
         self.rescale(scale, Units::div_trunc)
     }
 
+    #[inline]
     fn rescale(&self, scale: i32, divide: fn(&Units, &Units) -> Units) -> Self {
         let scale = scale.clamp(-INTEGER_DIGITS_MAX - 1, SCALE_MAX);
         if !self.is_finite() {

@@ -82,7 +82,20 @@ impl Numeric {
     }
 
     fn from_float(value: f64, digits: usize) -> Self {
-        Self::parse(&format!("{value:.*e}", digits - 1)).map_or(Self::NAN, |number| number.trim_scale())
+        // Rounding the shortest spelling is quicker, and the same unless it ends in the half that decides.
+        let shortest =
+            Self::parse(ryu::Buffer::new().format(value)).ok().filter(|_| value.is_normal()).filter(|number| {
+                let is_half = |all: &[u8]| {
+                    all.get(digits..)
+                        .is_some_and(|rest| rest.starts_with(b"5") && rest[1..].iter().all(|it| *it == b'0'))
+                };
+                !number.units.with_digits(is_half)
+            });
+        let rounded = match shortest {
+            Some(number) => Ok(number.round(digits as i32 - number.exponent())),
+            None => Self::parse(&format!("{value:.*e}", digits - 1)),
+        };
+        rounded.map_or(Self::NAN, |number| number.trim_scale())
     }
 
     /// The nearest float, which is infinite or zero beyond the range of floats.

@@ -44,6 +44,9 @@ impl Units {
 
     /// From the values (not the characters) of decimal digits.
     pub fn from_digits(digits: impl Iterator<Item = u8> + Clone) -> Self {
+        if digits.size_hint().1.is_some_and(|count| count < i64::MAX.ilog10() as usize) {
+            return Self::Small(digits.fold(0u64, |sum, digit| sum * 10 + u64::from(digit)).into());
+        }
         let small = digits.clone().try_fold(0i128, |sum, digit| sum.checked_mul(10)?.checked_add(digit.into()));
         small.map(Self::Small).unwrap_or_else(|| {
             let digits: Vec<u8> = digits.map(|digit| digit.min(9)).collect();
@@ -51,6 +54,7 @@ impl Units {
         })
     }
 
+    #[inline]
     pub fn power_of_ten(exponent: u32) -> Self {
         power_of_ten(exponent).map_or_else(|| Self::Large(big_power_of_ten(exponent)), Self::Small)
     }
@@ -77,17 +81,25 @@ impl Units {
         large(&self.big(), &other.big()).into()
     }
 
+    #[inline]
     pub fn add(&self, other: &Self) -> Self {
         self.combine(other, i128::checked_add, |left, right| left + right)
     }
 
+    #[inline]
     pub fn mul(&self, other: &Self) -> Self {
         self.combine(other, i128::checked_mul, |left, right| left * right)
     }
 
     /// The divisor must not be zero, here and in `rem` and `div_round`.
+    #[inline]
     pub fn div_trunc(&self, other: &Self) -> Self {
-        self.combine(other, i128::checked_div, |left, right| left / right)
+        // Dividing in 64 bits is several times faster.
+        let small = |left: i128, right: i128| match (u64::try_from(left), u64::try_from(right)) {
+            (Ok(left), Ok(right)) => left.checked_div(right).map(i128::from),
+            _ => left.checked_div(right),
+        };
+        self.combine(other, small, |left, right| left / right)
     }
 
     pub fn rem(&self, other: &Self) -> Self {
@@ -95,7 +107,13 @@ impl Units {
     }
 
     /// Rounds halves away from zero.
+    #[inline]
     pub fn div_round(&self, other: &Self) -> Self {
+        if let (Self::Small(left), Self::Small(right)) = (self, other)
+            && let Some(raised) = left.checked_add(left.signum() * (right / 2).abs())
+        {
+            return Self::Small(raised).div_trunc(other);
+        }
         let half = other.div_trunc(&Self::Small(2));
         self.add(&if self.signum() == other.signum() { half } else { half.neg() }).div_trunc(other)
     }
@@ -105,10 +123,12 @@ impl Units {
     }
 
     /// Multiplies by ten to the `places`.
+    #[inline]
     pub fn shift(&self, places: u32) -> Self {
         if places == 0 { self.clone() } else { self.mul(&Self::power_of_ten(places)) }
     }
 
+    #[inline]
     pub fn signum(&self) -> i32 {
         match self {
             Self::Small(value) => value.signum() as i32,
