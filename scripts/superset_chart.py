@@ -22,7 +22,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 from bench.launch import Server, launch
 from playwright.sync_api import Page, expect, sync_playwright
@@ -32,6 +32,8 @@ WORKLOAD = tomllib.loads((Path(__file__).parent / "bench/logs.toml").read_text()
 PASSWORD = secrets.token_hex(12)
 WAIT_MS = 120_000
 BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# Superset's pages would otherwise report the visit to a counter on the internet.
+BROWSER_FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 def load_logs(drumlin: Server, logs: Path) -> int:
@@ -82,12 +84,13 @@ def connect(page: Page, port: int | None) -> None:
     page.goto("/databaseview/list/")
     page.get_by_role("button", name=re.compile("Database$")).first.click()
     page.get_by_role("dialog").get_by_text("PostgreSQL").first.click()
-    fields = {"host": "127.0.0.1", "port": str(port), "database": "postgres", "username": "dashboard"}
-    for name, value in (fields | {"password": PASSWORD, "database_name": "Drumlin"}).items():
-        page.locator(f"input[name={name}]").fill(value)
-    page.keyboard.press("Tab")
+    page.get_by_role("button", name="SQLAlchemy URI string instead").click()
+    page.get_by_placeholder("Name your database").fill("Drumlin")
+    page.locator("input[name=sqlalchemy_uri]").fill(f"postgresql://dashboard:{PASSWORD}@127.0.0.1:{port}/postgres")
+    page.get_by_role("button", name="Test connection").click()
+    page.get_by_text("Connection looks good").wait_for()
     page.get_by_role("button", name="Connect", exact=True).click()
-    page.get_by_role("button", name="Finish").click()
+    page.get_by_role("cell", name="Drumlin").wait_for()
 
 
 def add_dataset(page: Page) -> int:
@@ -103,6 +106,7 @@ def add_dataset(page: Page) -> int:
 
 def draw(page: Page, dataset: int) -> int:
     """Chart the lines of each level over time, and give the number of lines that the chart counts."""
+    all_time = {"subject": "event_time", "operator": "TEMPORAL_RANGE", "comparator": "No filter"}
     chart = {
         "datasource": f"{dataset}__table",
         "viz_type": "echarts_timeseries_line",
@@ -110,9 +114,14 @@ def draw(page: Page, dataset: int) -> int:
         "time_grain_sqla": "PT30M",
         "metrics": ["count"],
         "groupby": ["level"],
+        "adhoc_filters": [all_time | {"clause": "WHERE", "expressionType": "SIMPLE"}],
     }
+    # The controls are filled in as a shared link fills them.
+    token = page.request.get("/api/v1/security/csrf_token/").json()["result"]
+    state = {"datasource_id": dataset, "datasource_type": "table", "form_data": json.dumps(chart)}
+    key = page.request.post("/api/v1/explore/form_data", data=state, headers={"X-CSRFToken": token}).json()["key"]
     with page.expect_response(lambda reply: "/api/v1/chart/data" in reply.url) as data:
-        page.goto("/explore/?" + urlencode({"form_data": json.dumps(chart)}))
+        page.goto(f"/explore/?form_data_key={key}")
     points = data.value.json()["result"][0]["data"]
     page.locator(".chart-container canvas").first.wait_for()
     page.wait_for_timeout(3000)  # The lines are drawn in an animation.

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use bytes::Bytes;
 use drumlin_engine::{Outcome, Prepared, TransactionStatus};
 use drumlin_types::{ColumnReader, Error, Format, Result, Type, bail, error};
 use pgwire::messages::data::{NoData, ParameterDescription};
@@ -92,7 +93,8 @@ impl Connection {
             Some(columns) => Formats::new(bind.result_column_format_codes, columns.len(), "result")?,
             None => Formats::default(),
         };
-        let format = self.session.format();
+        let statement = fit_dimensions(statement, &bind.parameters, &parameter_formats);
+        let (types, format) = (statement.parameter_types(), self.session.format());
         let parameters = (bind.parameters.iter().zip(types).enumerate())
             .map(|(index, (bytes, ty))| {
                 read_parameter(bytes.as_deref(), ty, parameter_formats.is_binary(index), &format)
@@ -178,6 +180,21 @@ impl Connection {
 
 fn no_portal(name: &str) -> Error {
     error!(INVALID_CURSOR_NAME, "portal \"{name}\" does not exist")
+}
+
+/// An array's dimensions are part of its type here, but of its value in PostgreSQL, so only Bind tells them.
+fn fit_dimensions(statement: Arc<Prepared>, values: &[Option<Bytes>], formats: &Formats) -> Arc<Prepared> {
+    let declared = statement.parameter_types();
+    if declared.iter().all(|ty| ty.dimensions() == 0) {
+        return statement;
+    }
+    let fit = |(index, (ty, value)): (usize, (&Type, &Option<Bytes>))| match value.as_deref() {
+        Some(&[0, 0, 0, dimensions @ 1..=6, ..]) if formats.is_binary(index) => ty.with_dimensions(dimensions.into()),
+        Some(text @ [b'{', b'{', ..]) if !formats.is_binary(index) => ty.for_literal(&String::from_utf8_lossy(text)),
+        _ => ty.clone(),
+    };
+    let types: Vec<Type> = declared.iter().zip(values).enumerate().map(fit).collect();
+    if types == declared { statement } else { Arc::new(statement.with_parameter_types(types)) }
 }
 
 fn read_parameter(bytes: Option<&[u8]>, ty: &Type, is_binary: bool, format: &Format) -> Result<ArrayRef> {

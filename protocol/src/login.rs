@@ -63,6 +63,9 @@ pub(crate) async fn log_in(server: &Server, socket: &mut Socket, address: Socket
     socket.send(&Authentication::Ok)?;
     let parameters = startup.parameters.into_iter().collect();
     let session = server.engine.connect(Startup { parameters, client_address: Some(address) })?;
+    if socket.is_encrypted() {
+        session.note_encrypted();
+    }
     Ok(Some(Login { session, permit }))
 }
 

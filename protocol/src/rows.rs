@@ -39,11 +39,12 @@ impl Formats {
 impl Client {
     pub(crate) fn describe_rows(&mut self, columns: &[Column], formats: &Formats) -> Step {
         field_count(columns.len())?;
-        let describe = |(index, Column { name, ty }): (usize, &Column)| {
+        let describe = |(index, Column { name, ty, origin }): (usize, &Column)| {
+            let (table, number) = origin.unwrap_or_default();
             FieldDescription::new(
                 name.clone(),
-                0,
-                0,
+                table as i32,
+                number,
                 ty.oid(),
                 ty.length(),
                 ty.modifier(),

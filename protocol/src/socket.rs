@@ -255,5 +255,6 @@ fn report_fields(severity: &str, report: &Error) -> Vec<(u8, String)> {
         (b'W', report.context.as_deref()),
     ];
     // A zero byte, quoted from a user's value, would end the field and start another.
-    fields.into_iter().filter_map(|(code, text)| Some((code, text?.replace('\0', "\\0")))).collect()
+    let subjects = report.subjects.iter().map(|(subject, name)| (*subject as u8, Some(name.as_str())));
+    fields.into_iter().chain(subjects).filter_map(|(code, text)| Some((code, text?.replace('\0', "\\0")))).collect()
 }

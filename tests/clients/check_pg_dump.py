@@ -54,7 +54,7 @@ CREATE TABLE "Shop".items (
   id serial PRIMARY KEY, code int GENERATED ALWAYS AS IDENTITY (START 7), gone int,
   name varchar(20) NOT NULL UNIQUE, price numeric(8,2) DEFAULT 1.5 CHECK (price > 0), tags text[], notes jsonb,
   doubled numeric GENERATED ALWAYS AS (price * 2) STORED, ticket bigint DEFAULT nextval('tickets'), raw bytea,
-  added timestamptz(3), wait interval, grid int[][]
+  added timestamptz(3), wait interval, grid int[][], padded bpchar DEFAULT 'abc'
 );
 ALTER TABLE "Shop".items DROP COLUMN gone;
 CREATE INDEX by_price ON "Shop".items (price DESC, lower(name)) INCLUDE (tags) WHERE price > 1;

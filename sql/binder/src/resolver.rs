@@ -31,11 +31,13 @@ pub trait Resolver {
 pub struct Column {
     pub name: String,
     pub ty: Type,
+    /// For a result that is no more than a table's column, the table's OID and the column's number.
+    pub origin: Option<(u32, i16)>,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { name: name.into(), ty }
+        Self { name: name.into(), ty, origin: None }
     }
 }
 

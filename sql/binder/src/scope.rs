@@ -23,6 +23,14 @@ impl Rows {
         &self.plan
     }
 
+    /// Lets `schema.table.column` name the columns of the first table.
+    pub fn in_schema(mut self, schema: Option<String>) -> Self {
+        if let Some(table) = self.scope.tables.first_mut() {
+            table.schema = schema;
+        }
+        self
+    }
+
     /// The same names over another plan, which has the columns that they stand for.
     pub fn with_plan(self, plan: LogicalPlan) -> Self {
         Self { plan, scope: self.scope }

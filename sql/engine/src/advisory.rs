@@ -5,6 +5,7 @@ use drumlin_scan::store_error;
 use drumlin_store::{ClientLock, Error as StoreError, Lock, LockMode};
 use drumlin_types::{Result, bail, error};
 use futures::FutureExt;
+use itertools::Itertools;
 use tokio::runtime::Handle;
 
 use crate::handle::Severity;
@@ -20,6 +21,11 @@ pub(crate) struct AdvisoryLocks {
 }
 
 impl AdvisoryLocks {
+    /// Each once, however often it was taken.
+    pub fn held(&self) -> Vec<AdvisoryLock> {
+        self.held.iter().map(|(lock, ..)| *lock).unique_by(|lock| (lock.key, lock.is_pair, lock.is_shared)).collect()
+    }
+
     /// For [`Self::release_transactional`], to spare the locks that are held now.
     pub fn mark(&self) -> u64 {
         self.requests

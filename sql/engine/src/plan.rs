@@ -17,6 +17,7 @@ use sqlparser::ast;
 use crate::context::StatementContext;
 use crate::namespace::Namespace;
 use crate::outcome::{Outcome, Rows};
+use crate::pg_catalog::mark_origins;
 use crate::scope::Scope;
 use crate::write::{self, BoundWrite};
 use crate::{Column, explain, inspect};
@@ -112,10 +113,12 @@ impl Query {
     ) -> Result<(Self, Vec<Type>)> {
         let resolver = scope.resolver();
         let mut binder = Binder::new(&resolver, declared).with_source(source);
-        let bound = binder.query(query)?;
+        let (mut bound, types) = (binder.query(query)?, binder.parameter_types()?);
+        drop(binder);
+        mark_origins(scope, &mut bound, &resolver.into_references());
         let (is_light, literals) = (is_light(&bound.plan), literals(&bound.plan));
         let query = Self { is_light, literals, plan: Arc::new(bound.plan), columns: bound.columns.into() };
-        Ok((query, binder.parameter_types()?))
+        Ok((query, types))
     }
 
     pub fn run(&self, scope: &Arc<Scope>, parameters: Vec<ScalarValue>) -> Rows {

@@ -88,7 +88,12 @@ fn type_like(operand: Typed, other: &Type) -> Result<Typed> {
     let is_label =
         matches!((other, operand.constant_text()), (Type::Enum(labels), Some(text)) if labels.number(text).is_some());
     let is_null = operand.constant().is_some_and(|value| value.is_null());
-    let ty = if is_label || is_null { other.clone() } else { other.base() };
+    let ty = match other {
+        _ if is_label || is_null => other.clone(),
+        // PostgreSQL has no operators for `varchar`, so a parameter beside one is described as `text`.
+        Type::Varchar(_) => Type::Text,
+        _ => other.base(),
+    };
     cast(operand, &ty, CastContext::Implicit)
 }
 
@@ -112,6 +117,7 @@ fn comparison_type(left: &Type, right: &Type) -> Option<Type> {
             let fields = left.iter().zip(right.iter()).map(|(left, right)| comparison_type(&left.ty, &right.ty));
             return Some(Type::row(fields.collect::<Option<Vec<_>>>()?));
         }
+        (Type::Char, text) | (text, Type::Char) if text.is_string() => return Some(Type::Text),
         _ if left.is_string() && right.is_string() => return Some(Type::Text),
         _ => {}
     }

@@ -5,8 +5,9 @@ use drumlin_catalog::{
     clickhouse_type_name, storage_options,
 };
 use drumlin_syntax::{quote_identifier, quote_literal};
-use drumlin_types::Type;
+use drumlin_types::{DECIMAL_DIGITS_MAX, Type};
 use itertools::Itertools;
+use sqlparser::ast::Expr;
 
 use crate::Viewpoint;
 use crate::viewpoint::Class;
@@ -16,6 +17,16 @@ const COLUMNS_MAX: u32 = 1600;
 /// An OID for a column's default or NOT NULL constraint, which are not objects of their own here.
 pub(crate) fn column_oid(table: &Relation, column: &Column) -> Oid {
     table.oid.wrapping_mul(COLUMNS_MAX).wrapping_add(column.number as u32) | 1 << 31
+}
+
+/// The sums in a view have the widest size that we compute in, and in PostgreSQL none.
+pub(crate) fn declared_type(relation: &Relation, column: &Column) -> Type {
+    match column.ty {
+        Type::Numeric(Some(size)) if size.precision == DECIMAL_DIGITS_MAX && relation.query().is_some() => {
+            Type::NUMERIC
+        }
+        ref other => other.clone(),
+    }
 }
 
 pub(crate) struct Constraint<'a> {
@@ -92,6 +103,9 @@ pub(crate) fn term_column<'a>(table: &'a Relation, term: &Term) -> Option<&'a Co
 pub(crate) fn term_text(table: &Relation, term: &Term) -> String {
     match term_column(table, term) {
         Some(column) => quote_identifier(&column.name).into_owned(),
+        None if term.expression.tree().is_ok_and(|tree| matches!(**tree, Expr::Function(_))) => {
+            term.expression.to_string()
+        }
         None => format!("({})", term.expression),
     }
 }
@@ -195,10 +209,18 @@ pub(crate) fn options(catalog: &Catalog, relation: &Relation) -> Option<Vec<Stri
 /// The column's declaration, if its PostgreSQL type leaves something out.
 fn exact_type(column: &Column) -> Option<String> {
     let is_plain = column.nulls != Nulls::Replaced && !column.low_cardinality && column.codec.is_none();
-    if is_plain && column.ty.wire_type() == column.ty && !matches!(column.ty.innermost(), Type::Record(_)) {
+    let inner_dimensions = column.ty.dimensions().saturating_sub(1);
+    if is_plain
+        && inner_dimensions == 0
+        && column.ty.wire_type() == column.ty
+        && !matches!(column.ty.innermost(), Type::Record(_))
+    {
         return None;
     }
-    let ty = clickhouse_type_name(&column.ty, column.nulls != Nulls::Replaced, column.low_cardinality);
+    let ty = match inner_dimensions {
+        0 => clickhouse_type_name(&column.ty, column.nulls != Nulls::Replaced, column.low_cardinality),
+        more => format!("{}{}", column.ty, "[]".repeat(more)),
+    };
     let required = if column.nulls == Nulls::Refused { " NOT NULL" } else { "" };
     let codec = column.codec.as_ref().map(|codec| format!(" CODEC({codec})")).unwrap_or_default();
     Some(format!("{} {ty}{required}{codec}", quote_identifier(&column.name)))

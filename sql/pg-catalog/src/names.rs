@@ -102,8 +102,10 @@ impl ObjectNames for Viewpoint {
 /// As `format_type` prints it.
 pub(crate) fn type_name(oid: Oid, modifier: Option<i32>) -> Option<String> {
     match (Type::from_oid(oid), modifier) {
-        (Some(ty), Some(modifier @ 0..)) => Some(ty.with_modifier(modifier).to_string()),
+        (Some(ty), Some(modifier)) => Some(ty.with_modifier(modifier).to_string()),
         (Some(ty), _) => Some(ty.name()),
+        (None, _) if oid == Type::row([]).oid() => Some("record".to_owned()),
+        (None, _) if oid == Type::row([]).info().array_oid => Some("record[]".to_owned()),
         (None, _) => pseudo_type_name(oid).map(|name| quote_identifier(name).into_owned()),
     }
 }

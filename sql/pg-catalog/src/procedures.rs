@@ -45,15 +45,17 @@ pub(crate) static PROCEDURES: LazyLock<Vec<Procedure>> = LazyLock::new(|| {
     }
     for overload in crate::registry().overloads() {
         let signature = overload.signature();
-        for name in
-            signature.names.iter().filter(|name| name.starts_with(|first: char| first.is_alphabetic() || first == '_'))
-        {
+        for name in signature.names.iter().filter(|name| !is_operator(name)) {
             let arguments = signature.parameters.iter().map(|parameter| parameter.pattern.oid()).collect();
             add(name.clone(), arguments, signature.result.oid(), Some(overload));
         }
     }
     procedures
 });
+
+pub(crate) fn is_operator(name: &str) -> bool {
+    !name.starts_with(|first: char| first.is_alphabetic() || first == '_')
+}
 
 pub(crate) fn procedure(oid: Oid) -> Option<&'static Procedure> {
     PROCEDURES.get(oid.checked_sub(FIRST_OID)? as usize)

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
@@ -33,6 +34,7 @@ pub trait Live: Send + Sync {
     fn sequence_position(&self, sequence: &Relation) -> (i64, bool);
     /// Cancels the statement of a session, or ends the session. False if there is no such session.
     fn signal(&self, pid: i32, terminate: bool) -> Result<bool>;
+    fn client_address(&self) -> Option<SocketAddr>;
     /// In microseconds since 1970.
     fn server_started_at(&self) -> i64;
     /// A number that changes when a definition does.
@@ -44,6 +46,8 @@ pub trait Live: Send + Sync {
 pub enum LiveTable {
     Settings,
     Activity,
+    Databases,
+    Locks,
     PreparedStatements,
     Cursors,
 }
@@ -52,7 +56,7 @@ pub enum LiveTable {
 pub struct TableSize {
     pub rows: u64,
     pub deleted_rows: u64,
-    /// With the indexes.
+    /// With the indexes, and the rows that are not in a part yet.
     pub bytes: u64,
 }
 

@@ -40,6 +40,20 @@ pub struct ErrorFields {
     pub position: Option<usize>,
     /// Where in a statement's data it arose, such as the line of a COPY.
     pub context: Option<String>,
+    /// What it is about, for programs that would otherwise have to read the message.
+    pub subjects: Vec<(Subject, String)>,
+}
+
+/// Each has the code of its field in an ErrorResponse.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Subject {
+    Schema = b's',
+    Table = b't',
+    Column = b'c',
+    Constraint = b'n',
+    /// The function of PostgreSQL's that raises the same error. Drivers know some errors by nothing else.
+    Routine = b'R',
 }
 
 impl Error {
@@ -52,6 +66,7 @@ impl Error {
             hint: None,
             position: None,
             context: None,
+            subjects: Vec::new(),
         }))
     }
 
@@ -62,6 +77,11 @@ impl Error {
 
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
+        self
+    }
+
+    pub fn about(mut self, subject: Subject, name: impl Into<String>) -> Self {
+        self.subjects.push((subject, name.into()));
         self
     }
 

@@ -38,7 +38,7 @@ pub use clickhouse::ClickHouseType;
 pub use codec::{ColumnReader, ColumnWriter, parse_bool, parse_value, write_float};
 pub use coercion::{CastContext, cast_context, common_type};
 pub use datetime::Zone;
-pub use error::{Error, ErrorFields, Result};
+pub use error::{Error, ErrorFields, Result, Subject};
 pub use exchange::{export, export_type, import};
 pub use format::{DateOrder, DateOutput, DateStyle, Format, IntervalStyle, ObjectNames};
 pub use key::canonical_key;

@@ -1,8 +1,10 @@
 //! Joins `pg_catalog` and `information_schema` to the engine: their tables, and what only a running server knows.
 
+mod origins;
 mod sessions;
 
 use std::any::Any;
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -17,6 +19,7 @@ use drumlin_pg_catalog::{
 use drumlin_store::Version;
 use drumlin_types::Result;
 
+pub(crate) use self::origins::mark_origins;
 pub(crate) use self::sessions::{Listed, Monitor};
 use crate::engine::Server;
 use crate::handle::SessionHandle;
@@ -90,6 +93,8 @@ impl Live for Running {
         match table {
             LiveTable::Settings => self.session.settings.lock().list(&self.namespace.catalog, rows),
             LiveTable::Activity => self.list_sessions(rows),
+            LiveTable::Databases => self.list_databases(rows),
+            LiveTable::Locks => self.list_locks(rows),
             LiveTable::PreparedStatements | LiveTable::Cursors => self.session.monitor.lock().list(table, rows),
         }
     }
@@ -120,10 +125,11 @@ impl Live for Running {
 
     fn table_size(&self, table: &Relation) -> TableSize {
         let Some(data) = self.version.table(table.oid) else { return TableSize::default() };
+        let buffered = data.buffered().map(|chunk| chunk.rows.bytes() as u64);
         TableSize {
             rows: data.live_rows(),
             deleted_rows: data.parts().iter().filter_map(|stored| stored.deleted.as_ref()).map(|rows| rows.len()).sum(),
-            bytes: data.parts().iter().map(|stored| stored.part.bytes()).sum(),
+            bytes: data.parts().iter().map(|stored| stored.part.bytes()).chain(buffered).sum(),
         }
     }
 
@@ -143,6 +149,10 @@ impl Live for Running {
 
     fn signal(&self, pid: i32, terminate: bool) -> Result<bool> {
         self.signal_session(pid, terminate)
+    }
+
+    fn client_address(&self) -> Option<SocketAddr> {
+        self.session.client_address
     }
 
     fn server_started_at(&self) -> i64 {

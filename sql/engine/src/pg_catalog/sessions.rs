@@ -29,6 +29,7 @@ struct Entry {
 
 /// Times are in microseconds since 1970.
 pub(crate) struct Monitor {
+    pub is_encrypted: bool,
     connected_at: i64,
     /// The text and the start of the running statement, or else of the last.
     statement: Option<(Arc<str>, i64)>,
@@ -42,6 +43,7 @@ pub(crate) struct Monitor {
 impl Monitor {
     pub fn new() -> Self {
         Self {
+            is_encrypted: false,
             connected_at: now_micros(),
             statement: None,
             transaction_started_at: None,
@@ -103,7 +105,7 @@ impl Monitor {
     fn describe(&self, rows: &mut Rows) {
         let started_at = self.statement.as_ref().map(|(_, started_at)| *started_at);
         row!(rows, +
-            backend_start: self.connected_at, xact_start: self.transaction_started_at, query_start: started_at,
+            ssl: self.is_encrypted, backend_start: self.connected_at, xact_start: self.transaction_started_at, query_start: started_at,
             state_change: self.waiting.map(|(_, since)| since).or(started_at),
             wait_event_type: self.waiting.map(|_| "Client"), wait_event: self.waiting.map(|_| "ClientRead"),
             state: match self.waiting {
@@ -119,10 +121,42 @@ impl Monitor {
 }
 
 impl Running {
+    fn sessions(&self) -> impl Iterator<Item = Arc<SessionHandle>> {
+        self.server.sessions.iter().map(|session| session.value().clone()).sorted_by_key(|session| session.process_id())
+    }
+
+    fn is_blocked(&self, session: &SessionHandle) -> bool {
+        !self.server.store.blockers_of(session.process_id()).is_empty()
+    }
+
+    /// What is not counted is NULL.
+    pub(super) fn list_databases(&self, rows: &mut Rows) {
+        let sessions = self.sessions().counts_by(|session| session.database);
+        for database in self.namespace.catalog.databases() {
+            row!(rows, datid: database.oid, datname: &database.name, numbackends: *sessions.get(&database.oid).unwrap_or(&0));
+        }
+    }
+
+    /// The advisory locks that are held, and a row for each session that waits for a lock of any kind.
+    pub(super) fn list_locks(&self, rows: &mut Rows) {
+        for session in self.sessions() {
+            let pid = session.process_id();
+            for lock in session.advisory_locks.lock().held() {
+                row!(rows,
+                    locktype: "advisory", database: session.database, pid: pid, granted: true, fastpath: false,
+                    classid: (lock.key >> 32) as u32, objid: lock.key as u32, objsubid: 1 + i16::from(lock.is_pair),
+                    mode: if lock.is_shared { "ShareLock" } else { "ExclusiveLock" },
+                );
+            }
+            if self.is_blocked(&session) {
+                row!(rows, locktype: "transactionid", pid: pid, mode: "ShareLock", granted: false, fastpath: false);
+            }
+        }
+    }
+
     pub(super) fn list_sessions(&self, rows: &mut Rows) {
         let (catalog, authority) = (&self.namespace.catalog, &self.namespace.authority);
-        let sessions = self.server.sessions.iter().map(|session| session.value().clone());
-        for session in sessions.sorted_by_key(|session| session.process_id()) {
+        for session in self.sessions() {
             row!(rows,
                 datid: session.database, datname: catalog.database(session.database).map(|database| &database.name),
                 pid: session.process_id(), usesysid: session.login_role,
@@ -136,6 +170,9 @@ impl Running {
                     client_port: address.map(|address| address.port()),
                 );
                 session.monitor.lock().describe(rows);
+                if self.is_blocked(&session) {
+                    row!(rows, + wait_event_type: "Lock", wait_event: "transactionid");
+                }
             } else {
                 row!(rows, + query: "<insufficient privilege>");
             }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use arrow::array::ArrayRef;
 use datafusion::common::ScalarValue;
 use drumlin_syntax::{Statement, mask_unparsed};
-use drumlin_types::{Error, Format, Result, Type, bail, error};
+use drumlin_types::{Error, Format, Result, Subject, Type, bail, error};
 
 use self::cursor::Cursor;
 pub use self::login::Startup;
@@ -97,7 +97,8 @@ impl Session {
     pub fn prepared(&self, name: &str) -> Result<Arc<Prepared>> {
         self.prepared.get(name).cloned().ok_or_else(|| match name {
             "" => error!(INVALID_SQL_STATEMENT_NAME, "unnamed prepared statement does not exist"),
-            _ => error!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist"),
+            _ => error!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist")
+                .about(Subject::Routine, "FetchPreparedStatement"),
         })
     }
 
@@ -176,6 +177,11 @@ impl Session {
 
     pub fn status(&self) -> TransactionStatus {
         self.transactions.status()
+    }
+
+    /// Tells `pg_stat_ssl` that the client has TLS.
+    pub fn note_encrypted(&self) {
+        self.handle.monitor.lock().is_encrypted = true;
     }
 
     /// Tells `pg_stat_activity` that the session waits for its client.

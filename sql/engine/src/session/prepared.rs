@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drumlin_syntax::{Command, SessionCommand, Statement, TransactionCommand, mask_secrets};
-use drumlin_types::{Result, Type, bail};
+use drumlin_types::{Result, Subject, Type, bail, error};
 use parking_lot::Mutex;
 
 use super::{Session, with_text};
@@ -49,6 +49,18 @@ impl Prepared {
         self.description.as_ref().map_or(&[], |description| &description.parameter_types)
     }
 
+    /// The same statement, to be bound again for other types that the client cannot tell from the first.
+    pub fn with_parameter_types(&self, parameter_types: Vec<Type>) -> Self {
+        let description = Some(Description { parameter_types, columns: self.columns().cloned() });
+        Self {
+            statement: self.statement.clone(),
+            text: self.text.clone(),
+            description,
+            kept: Mutex::new(None),
+            listed: None,
+        }
+    }
+
     /// `None` if the statement gives no rows.
     pub fn columns(&self) -> Option<&Arc<[Column]>> {
         self.description.as_ref()?.columns.as_ref()
@@ -86,12 +98,17 @@ impl Prepared {
                 count => bail!(UNDEFINED_PARAMETER, "there is no parameter ${count}"),
             };
         };
-        if plan.columns != description.columns {
-            bail!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+        if on_the_wire(plan.columns.as_deref()) != on_the_wire(description.columns.as_deref()) {
+            let error = error!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+            return Err(error.about(Subject::Routine, "RevalidateCachedQuery"));
         }
         *self.kept.lock() = Some(Kept { plan: plan.clone(), fresh_in: None });
         Ok(plan)
     }
+}
+
+fn on_the_wire(columns: Option<&[Column]>) -> Option<Vec<(&str, u32, i32)>> {
+    Some(columns?.iter().map(|column| (column.name.as_str(), column.ty.oid(), column.ty.modifier())).collect())
 }
 
 fn bind(statement: &Statement, cx: &StatementContext, declared: Vec<Type>) -> Result<Arc<Plan>> {

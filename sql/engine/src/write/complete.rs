@@ -12,7 +12,7 @@ use datafusion::logical_expr::Expr;
 use drumlin_catalog::{Column, ColumnValue, Nulls, Privileges};
 use drumlin_part::Rows;
 use drumlin_scan::part_error;
-use drumlin_types::{ColumnWriter, Error, Result, error, zero_value};
+use drumlin_types::{ColumnWriter, Error, Result, Subject, error, zero_value};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -130,6 +130,7 @@ impl Completer {
                     NOT_NULL_VIOLATION,
                     "null value in column \"{name}\" of relation \"{table}\" violates not-null constraint"
                 );
+                let error = self.about_table(error).about(Subject::Column, name);
                 return Err(self.with_failing_row(error, &columns, row));
             }
         }
@@ -139,10 +140,17 @@ impl Completer {
                 let table = &relation.name;
                 let error =
                     error!(CHECK_VIOLATION, "new row for relation \"{table}\" violates check constraint \"{name}\"");
+                let error = self.about_table(error).about(Subject::Constraint, name);
                 return Err(self.with_failing_row(error, &columns, row));
             }
         }
         Rows::new(rows, relation.columns.iter().map(|column| column.id).zip(columns).collect()).map_err(part_error)
+    }
+
+    pub fn about_table(&self, error: Error) -> Error {
+        let table = &self.table.relation;
+        let schema = self.run.scope.catalog.schema(table.schema).map_or("", |schema| &schema.name);
+        error.about(Subject::Schema, schema).about(Subject::Table, &table.name)
     }
 
     fn with_failing_row(&self, error: Error, columns: &[ArrayRef], row: usize) -> Error {

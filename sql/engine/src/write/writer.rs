@@ -9,7 +9,7 @@ use std::sync::Arc;
 use drumlin_part::{Cancel, ColumnId, Reservation, Rows, TableLayout};
 use drumlin_scan::{part_error, store_error};
 use drumlin_store::{KeyCheck, KeyState, NewParts, Transaction};
-use drumlin_types::{Error, Result, error};
+use drumlin_types::{Error, Result, Subject, error};
 use itertools::Itertools;
 use tokio::task::{JoinError, JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -162,6 +162,7 @@ impl TableWriter {
         let key = &table.unique_keys[key.number];
         let name = &table.relation.indexes()[key.index].name;
         let error = error!(UNIQUE_VIOLATION, "duplicate key value violates unique constraint \"{name}\"");
+        let error = self.completer.about_table(error).about(Subject::Constraint, name);
         let positions = key_inputs(table, key);
         let column =
             |&position: &usize| Some((position, rows.column(&table.layout, table.relation.columns[position].id).ok()?));

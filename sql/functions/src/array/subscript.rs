@@ -66,6 +66,11 @@ pub fn subscript(mut value: Typed, subscripts: Vec<Subscript>) -> Result<Typed> 
             Type::Record(_) => scalar("tupleElement", [value, index])?,
             Type::Jsonb if index.ty.is_integer() => operator("->", [value, position(index)?])?,
             Type::Jsonb => operator("#>", [value, crate::array(vec![index.or_text()?])?])?,
+            // A name is an array of letters, counted from 0.
+            Type::Name => {
+                let place = operator("+", [position(index)?, Typed::int8(1)])?.cast_to(&Type::Integer)?;
+                scalar("substr", [value.cast_to(&Type::Text)?, place])?.cast_to(&Type::Char)?
+            }
             _ if was_array => item(value, position(index)?)?,
             other => bail!(
                 DATATYPE_MISMATCH,

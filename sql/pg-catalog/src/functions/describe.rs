@@ -50,14 +50,15 @@ fn names(r: &mut Registry) {
     of_oid(r, "pg_collation_is_visible(oid) -> bool", |_, oid| {
         COLLATIONS.iter().any(|(known, _)| *known == oid).then_some(true)
     });
+    of_oid(r, "pg_operator_is_visible(oid) -> bool", |_, _| Some(true));
     of_nothing(r, "pg_my_temp_schema() -> oid", |view| i64::from(view.own_temporary_schema().unwrap_or(0)));
     of_oid(r, "pg_is_other_temp_schema(oid) -> bool", |view, oid| {
         Some(
             view.catalog.schema(oid).is_some_and(|schema| schema.temporary) && view.own_temporary_schema() != Some(oid),
         )
     });
-    // No OID names an operator, a conversion or the like, and for an unknown OID the answer is NULL.
-    let of_absent_objects = "pg_operator_is_visible pg_opclass_is_visible pg_opfamily_is_visible pg_conversion_is_visible \
+    // No OID names an operator class, a conversion or the like, and for an unknown OID the answer is NULL.
+    let of_absent_objects = "pg_opclass_is_visible pg_opfamily_is_visible pg_conversion_is_visible \
         pg_statistics_obj_is_visible pg_ts_config_is_visible pg_ts_dict_is_visible pg_ts_parser_is_visible pg_ts_template_is_visible";
     of_oid(r, &format!("{of_absent_objects}(oid) -> bool"), |_, _| None::<bool>);
 }
@@ -114,7 +115,43 @@ fn definitions(r: &mut Registry) {
     of_oid(r, &format!("{of_absent_objects}(oid, pretty bool = false) -> text"), |_, _| None::<String>);
     of_oid(r, "pg_partition_root(regclass) -> regclass", |_, _| None::<i64>);
     of_oid(r, "pg_partition_ancestors(regclass) -> setof (relid regclass)", |_, _| Vec::<i64>::new());
+    of_oid(r, "pg_get_replica_identity_index(regclass) -> regclass", |_, _| None::<i64>);
+    of_oid(r, "row_security_active(regclass) -> bool", |_, _| Some(false));
+    r.function("pg_describe_object(oid, oid, int4) -> text", |call| {
+        let view = viewpoint(call)?;
+        call.map3(|catalog: i64, oid: i64, column: i32| describe_object(view, catalog as Oid, oid as Oid, column))
+    })
+    .stable();
     of_oid(r, "pg_relation_is_publishable(regclass) -> bool", |view, oid| view.class(oid).map(|_| false));
+}
+
+fn describe_object(view: &Viewpoint, catalog: Oid, oid: Oid, column: i32) -> Option<String> {
+    let describe = |class: Class| match class {
+        Class::Relation(relation) => format!("{} {}", relation.object_kind().noun(), view.shortest_name(class)),
+        Class::Index(..) => format!("index {}", view.shortest_name(class)),
+    };
+    Some(match view.relation(catalog)?.name.as_str() {
+        "pg_class" if column == 0 => describe(view.class(oid)?),
+        "pg_class" => {
+            let table = view.relation(oid)?;
+            format!(
+                "column {} of {}",
+                table.column_numbered(column.try_into().ok()?)?.name,
+                describe(Class::Relation(table))
+            )
+        }
+        "pg_constraint" => {
+            let table = view.owner_of(oid)?;
+            let constraint = constraints(table).find(|found| found.oid == oid)?;
+            format!("constraint {} on {}", constraint.name, describe(Class::Relation(table)))
+        }
+        "pg_rewrite" => format!("rule _RETURN on {}", describe(view.class(oid)?)),
+        "pg_namespace" => format!("schema {}", view.schema_name(oid)?),
+        "pg_authid" => format!("role {}", view.role_name(oid)?),
+        "pg_database" => format!("database {}", view.catalog.database(oid)?.name),
+        "pg_type" => format!("type {}", type_name(oid, None)?),
+        _ => return None,
+    })
 }
 
 /// The whole statement, or with a `column` above 0 that one column.

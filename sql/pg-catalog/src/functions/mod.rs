@@ -39,7 +39,7 @@ fn of_oid<R: Output + 'static>(registry: &mut Registry, signature: &str, compute
     registry.function(signature, kernel).stable();
 }
 
-/// Declares a function without arguments.
+/// Declares a function whose arguments, if it has any, do not matter.
 fn of_nothing<R: Output + 'static>(registry: &mut Registry, signature: &str, compute: fn(&Viewpoint) -> R) {
     let kernel = move |call: &Call| {
         let view = viewpoint(call)?;

@@ -19,7 +19,7 @@ enum Subject {
     Schema,
     Database,
     Role,
-    /// Functions and types are all built in, and open to everyone.
+    /// Functions, types and the like are all built in, and open to everyone.
     Function,
     Type,
 }
@@ -40,7 +40,7 @@ pub(super) fn register(registry: &mut Registry) {
         ("has_database_privilege", Subject::Database),
         ("pg_has_role", Subject::Role),
         ("has_function_privilege", Subject::Function),
-        ("has_type_privilege", Subject::Type),
+        ("has_type_privilege has_language_privilege has_tablespace_privilege", Subject::Type),
     ];
     for (name, subject) in functions {
         let columns: &[&str] = if subject == Subject::Column { &["text, ", "int2, "] } else { &[""] };

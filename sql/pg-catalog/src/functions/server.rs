@@ -2,12 +2,13 @@
 
 use drumlin_catalog::{Oid, Relation};
 use drumlin_functions::{Call, Registry};
-use drumlin_types::{Result, bail};
+use drumlin_types::{Result, Type, bail};
 
 use super::{of_nothing, of_oid, viewpoint};
-use crate::Viewpoint;
+use crate::rows::to_array;
 use crate::tables::UTF8;
 use crate::viewpoint::Class;
+use crate::{Cell, Viewpoint};
 
 pub(super) fn register(r: &mut Registry) {
     sizes(r);
@@ -25,9 +26,19 @@ pub(super) fn register(r: &mut Registry) {
         Some(stored_table(view, oid).map_or(0, |table| view.live.table_size(table).rows as i64))
     });
     of_oid(r, "pg_sequence_last_value(regclass) -> int8", |view, oid| view.last_value(view.relation(oid)?));
+    r.function("inet_client_addr() -> inet", |call| {
+        let address = viewpoint(call)?.live.client_address().map(|address| address.ip().to_string());
+        to_array(vec![Cell::from(address); call.rows()], &Type::Inet)
+    })
+    .stable();
+    of_nothing(r, "inet_client_port() -> int4", |view| {
+        view.live.client_address().map(|address| i32::from(address.port()))
+    });
+    of_nothing(r, "pg_jit_available() -> bool", |_| false);
+    r.function("pg_encoding_max_length(int4) -> int4", |call| call.map1(|code: i32| (code == UTF8).then_some(4_i32)));
     of_nothing(r, "pg_is_in_recovery() -> bool", |_| false);
     of_nothing(r, "pg_postmaster_start_time pg_conf_load_time() -> timestamptz", |view| view.live.server_started_at());
-    of_nothing(r, "txid_current() -> int8", |view| view.live.transaction_number());
+    of_nothing(r, "txid_current pg_current_xact_id() -> int8", |view| view.live.transaction_number());
     r.function("age(xid) -> int4", |call| {
         let now = viewpoint(call)?.live.transaction_number();
         call.map1(|then: i64| (now - then).clamp(0, i32::MAX.into()) as i32)
@@ -66,10 +77,22 @@ fn database_bytes(view: &Viewpoint, database: Oid) -> Option<i64> {
 }
 
 fn sizes(r: &mut Registry) {
-    let without_indexes = |view: &Viewpoint, oid| bytes(view, oid).map(|(all, indexes)| all - indexes);
+    let without_indexes = |view: &Viewpoint, oid: Oid| bytes(view, oid).map(|(all, indexes)| all - indexes);
     of_oid(r, "pg_relation_size pg_table_size(regclass) -> int8", without_indexes);
     of_oid(r, "pg_indexes_size(regclass) -> int8", |view, oid| Some(bytes(view, oid)?.1));
     of_oid(r, "pg_total_relation_size(regclass) -> int8", |view, oid| Some(bytes(view, oid)?.0));
+    for argument in ["oid", "name"] {
+        of_nothing(r, &format!("pg_tablespace_size({argument}) -> int8"), |view| {
+            view.catalog.databases().filter_map(|database| database_bytes(view, database.oid)).sum::<i64>()
+        });
+    }
+    r.function("pg_relation_size(regclass, fork text) -> int8", move |call| {
+        let view = viewpoint(call)?;
+        call.map2(|oid: i64, fork: &str| {
+            without_indexes(view, oid as Oid).map(|bytes| if fork == "main" { bytes } else { 0 })
+        })
+    })
+    .stable();
     of_oid(r, "pg_database_size(oid) -> int8", database_bytes);
     r.function("pg_database_size(name) -> int8", |call| {
         let view = viewpoint(call)?;

@@ -20,6 +20,11 @@ pub(super) fn register(r: &mut Registry) {
         "pg_get_keywords() -> setof (word text, catcode \"char\", barelabel bool, catdesc text, baredesc text)",
         |call| sets(call, |_| Ok(keywords())),
     );
+    // No table has PostgreSQL's kind of partitions.
+    r.function(
+        "pg_partition_tree(regclass) -> setof (relid regclass, parentrelid regclass, isleaf bool, level int4)",
+        |call| sets(call, |_| Ok(Vec::new())),
+    );
     r.function("pg_options_to_table(text[]) -> setof (option_name text, option_value text)", |call| {
         let lists = call.column::<Vec<&str>>(0)?;
         let split = |option: &str| match option.split_once('=') {

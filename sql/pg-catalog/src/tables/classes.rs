@@ -5,7 +5,7 @@ use drumlin_syntax::ObjectKind;
 use drumlin_types::Type;
 
 use super::types::{collation_of, physical_form};
-use crate::definitions::{column_oid, included_columns, index_method, options, term_column};
+use crate::definitions::{column_oid, declared_type, included_columns, index_method, options, term_column};
 use crate::{Rows, Viewpoint, row};
 
 const PAGE_BYTES: u64 = 8192;
@@ -88,7 +88,7 @@ pub(super) fn attributes(view: &Viewpoint, rows: &mut Rows) {
                 );
             }
             next_number = column.number + 1;
-            attribute(rows, relation.oid, column.number, &column.name, &column.ty);
+            attribute(rows, relation.oid, column.number, &column.name, &declared_type(relation, column));
             row!(rows, +
                 attnotnull: column.nulls != Nulls::Allowed,
                 atthasdef: !matches!(column.value, None | Some(ColumnValue::Identity { .. })),

@@ -5,7 +5,7 @@ use drumlin_syntax::ObjectKind;
 use drumlin_types::Type;
 
 use super::types::COLLATIONS;
-use crate::definitions::{Constraint, Rule, constraints};
+use crate::definitions::{Constraint, Rule, constraints, declared_type};
 use crate::{Rows, Viewpoint, acl, row};
 
 const TEXT_BYTES_MAX: u32 = 1 << 30;
@@ -22,7 +22,8 @@ pub(super) fn fill(name: &str, view: &Viewpoint, rows: &mut Rows) {
             }
         }
         "column_privileges" | "role_column_grants" => column_privileges(view, rows),
-        "columns" => columns(view, rows),
+        "columns" | "column_udt_usage" => columns(view, rows),
+        "element_types" => element_types(view, rows),
         "constraint_column_usage" => constraint_columns(view, rows, false),
         "constraint_table_usage" => {
             for (table, key) in visible_constraints(view).filter(|(_, found)| matches!(found.rule, Rule::Key { .. })) {
@@ -137,8 +138,21 @@ fn columns(view: &Viewpoint, rows: &mut Rows) {
                 is_nullable: yes_or_no(column.nulls == Nulls::Allowed), is_self_referencing: "NO", is_updatable: is_updatable,
                 udt_catalog: view.database_name(), udt_schema: "pg_catalog",
             );
-            describe_type(rows, &column.ty);
+            describe_type(rows, &declared_type(table, column));
             describe_identity(view, rows, column);
+        }
+    }
+}
+
+fn element_types(view: &Viewpoint, rows: &mut Rows) {
+    for table in visible(view) {
+        for column in table.columns.iter().filter(|column| column.ty.dimensions() > 0) {
+            row!(rows,
+                object_catalog: view.database_name(), object_schema: view.schema_name(table.schema), object_name: &table.name,
+                object_type: "TABLE", collection_type_identifier: column.number.to_string(),
+                dtd_identifier: format!("a{}", column.number), udt_catalog: view.database_name(), udt_schema: "pg_catalog",
+            );
+            describe_type(rows, column.ty.innermost());
         }
     }
 }

@@ -34,6 +34,7 @@ pub(crate) fn fill(catalog: &Relation, view: &Viewpoint, rows: &mut Rows) {
         return information_schema::fill(&catalog.name, view, rows);
     }
     match catalog.name.as_str() {
+        "pg_aggregate" => types::aggregates(rows),
         "pg_am" => classes::access_methods(rows),
         "pg_attrdef" => classes::defaults(view, rows),
         "pg_attribute" => classes::attributes(view, rows),
@@ -54,8 +55,10 @@ pub(crate) fn fill(catalog: &Relation, view: &Viewpoint, rows: &mut Rows) {
         "pg_index" => constraints::indexes(view, rows),
         "pg_indexes" | "pg_stat_all_indexes" | "pg_stat_user_indexes" => summaries::indexes(view, rows),
         "pg_language" => types::languages(rows),
+        "pg_locks" => view.live.fill(LiveTable::Locks, rows),
         "pg_matviews" => summaries::materialized_views(view, rows),
         "pg_namespace" => access::namespaces(view, rows),
+        "pg_operator" => types::operators(rows),
         "pg_prepared_statements" => view.live.fill(LiveTable::PreparedStatements, rows),
         "pg_proc" => types::procedures(rows),
         "pg_rewrite" => constraints::view_rules(view, rows),
@@ -64,7 +67,10 @@ pub(crate) fn fill(catalog: &Relation, view: &Viewpoint, rows: &mut Rows) {
         "pg_settings" => view.live.fill(LiveTable::Settings, rows),
         "pg_shadow" => access::users(view, rows, true),
         "pg_shdescription" => access::descriptions(access::shared_comments(view), rows),
-        "pg_stat_activity" => view.live.fill(LiveTable::Activity, rows),
+        "pg_stat_activity" | "pg_stat_ssl" => view.live.fill(LiveTable::Activity, rows),
+        "pg_stat_database" => view.live.fill(LiveTable::Databases, rows),
+        "pg_statio_all_indexes" | "pg_statio_user_indexes" => summaries::indexes(view, rows),
+        "pg_statio_all_tables" | "pg_statio_user_tables" => summaries::table_statistics(view, rows),
         "pg_stat_all_tables" | "pg_stat_user_tables" => summaries::table_statistics(view, rows),
         "pg_tables" => summaries::tables(view, rows),
         "pg_tablespace" => access::tablespaces(rows),

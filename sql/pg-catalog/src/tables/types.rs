@@ -7,7 +7,7 @@ use drumlin_types::range::RangeKind;
 use drumlin_types::{CastContext, TYPES, Type, cast_context, cast_is_free};
 use itertools::Itertools;
 
-use crate::procedures::{CODECS, PROCEDURES, codec_oid};
+use crate::procedures::{CODECS, PROCEDURES, codec_oid, is_operator};
 use crate::{Rows, row};
 
 pub(crate) const CSTRING: Oid = 2275;
@@ -17,14 +17,18 @@ const INTERNAL_LANGUAGE: Oid = 12;
 /// All sort by bytes.
 pub(crate) const COLLATIONS: [(Oid, &str); 4] = [(100, "default"), (950, "C"), (951, "POSIX"), (962, "ucs_basic")];
 
-/// Those that only the signatures of functions use.
-const PSEUDO_TYPES: [(Oid, &str); 6] = [
+/// Those that only the signatures of functions use, here or in the queries of tools.
+const PSEUDO_TYPES: [(Oid, &str); 10] = [
     (CSTRING, "cstring"),
     (2276, "any"),
     (2277, "anyarray"),
+    (2279, "trigger"),
+    (2280, "language_handler"),
     (INTERNAL, "internal"),
     (2283, "anyelement"),
     (2776, "anynonarray"),
+    (3500, "anyenum"),
+    (3838, "event_trigger"),
 ];
 
 pub(crate) fn pseudo_type_name(oid: Oid) -> Option<&'static str> {
@@ -32,7 +36,9 @@ pub(crate) fn pseudo_type_name(oid: Oid) -> Option<&'static str> {
 }
 
 pub(crate) fn pseudo_type_oid(name: &str) -> Option<Oid> {
-    PSEUDO_TYPES.iter().find(|(_, known)| *known == name).map(|(oid, _)| *oid)
+    let name = name.trim_start_matches("pg_catalog.").trim_matches('"');
+    let records = [(Type::row([]).oid(), "record")];
+    records.iter().chain(&PSEUDO_TYPES).find(|(_, known)| *known == name).map(|(oid, _)| *oid)
 }
 
 pub(super) fn collation_of(ty: &Type) -> Oid {
@@ -131,6 +137,30 @@ pub(super) fn collations(rows: &mut Rows) {
 
 pub(super) fn languages(rows: &mut Rows) {
     row!(rows, oid: INTERNAL_LANGUAGE, lanname: "internal", lanowner: FIRST_SUPERUSER);
+}
+
+pub(super) fn aggregates(rows: &mut Rows) {
+    for procedure in PROCEDURES.iter() {
+        let kind = match procedure.overload.map(|overload| overload.kind()) {
+            Some(Kind::Aggregate) => 'n',
+            Some(Kind::OrderedSet) => 'o',
+            _ => continue,
+        };
+        row!(rows, aggfnoid: procedure.oid, aggkind: kind, aggtranstype: INTERNAL, aggfinalmodify: 'r', aggmfinalmodify: 'r');
+    }
+}
+
+pub(super) fn operators(rows: &mut Rows) {
+    let signatures = crate::registry().overloads().iter().map(|overload| overload.signature());
+    let named = signatures.flat_map(|signature| signature.names.iter().map(move |name| (name, signature)));
+    for (number, (name, signature)) in named.filter(|(name, _)| is_operator(name)).enumerate() {
+        let mut operands = signature.parameters.iter().rev().map(|parameter| parameter.pattern.oid());
+        let (right, left) = (operands.next(), operands.next());
+        row!(rows,
+            oid: number + 1, oprname: name, oprnamespace: BuiltinSchema::PgCatalog.oid(), oprowner: FIRST_SUPERUSER,
+            oprkind: if left.is_some() { 'b' } else { 'l' }, oprleft: left, oprright: right, oprresult: signature.result.oid(),
+        );
+    }
 }
 
 pub(super) fn procedures(rows: &mut Rows) {

@@ -104,7 +104,10 @@ impl WriteBinder<'_> {
         let columns = &target.table.columns;
         let types = columns.iter().chain(columns).map(|column| column.ty.arrow()).chain([DataType::UInt32]);
         let (slot, pairs) = self.scan_slot(types)?;
-        let mut rows = self.binder.rows(pairs.plan().clone(), &[(&target.alias, columns), ("excluded", columns)])?;
+        let mut rows = self
+            .binder
+            .rows(pairs.plan().clone(), &[(&target.alias, columns), ("excluded", columns)])?
+            .in_schema(target.schema.clone());
         let pair = rows.columns();
         let assignments = target.assignments(self.scope, &mut self.binder, &rows, &update.assignments)?;
         let condition = update.selection.as_ref().map(|condition| self.binder.condition(&rows, condition, "WHERE"));

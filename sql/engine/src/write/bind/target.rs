@@ -17,6 +17,8 @@ use crate::write::complete::is_generated;
 pub(super) struct Target {
     pub table: Arc<OpenTable>,
     pub alias: String,
+    /// `None` under an alias, which hides the table's full name.
+    pub schema: Option<String>,
 }
 
 /// Values by the position of their column.
@@ -30,7 +32,9 @@ pub(super) fn is_default(expr: &ast::Expr) -> bool {
 impl Target {
     pub fn named(scope: &Scope, name: &ast::ObjectName, alias: Option<&ast::Ident>) -> Result<Self> {
         let table = scope.writable_table(&scope.relation(&object_name(name)?)?)?;
-        Ok(Self { alias: alias.map_or_else(|| table.relation.name.clone(), ident_name), table })
+        let schema =
+            scope.catalog.schema(table.relation.schema).filter(|_| alias.is_none()).map(|schema| schema.name.clone());
+        Ok(Self { alias: alias.map_or_else(|| table.relation.name.clone(), ident_name), schema, table })
     }
 
     pub fn of(scope: &Scope, factor: &ast::TableFactor) -> Result<Self> {
@@ -46,7 +50,7 @@ impl Target {
 
     /// The table's rows, and their columns followed by their address.
     pub fn scan(&self, binder: &mut Binder) -> Result<(Rows, Vec<Expr>)> {
-        let rows = binder.scan(self.table.source(true), &self.alias)?;
+        let rows = binder.scan(self.table.source(true), &self.alias)?.in_schema(self.schema.clone());
         let columns = rows.columns();
         Ok((rows, columns))
     }
