@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::mem;
 use std::num::NonZeroUsize;
+use std::pin::pin;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -133,7 +134,9 @@ impl Connection {
         let portal = portals.open.get_mut(&name).ok_or_else(|| no_portal(&name))?;
         let mut writer = match mem::replace(&mut portal.state, PortalState::Spent) {
             PortalState::Bound { parameters } => {
-                match client.wait_for(session.execute(&portal.statement, parameters)).await? {
+                // Pinned where it is made: the future is large, and each layer around it would copy it.
+                let outcome = client.wait_for(pin!(session.execute(&portal.statement, parameters))).await?;
+                match outcome {
                     Outcome::Rows(rows) => RowWriter::new(rows, portal.formats.clone(), session.format()),
                     Outcome::Empty => return client.complete(None),
                     Outcome::Command(tag) => return client.complete(Some(tag)),

@@ -1,5 +1,6 @@
 //! Takes one statement to the code that runs it, on the right thread.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
@@ -41,7 +42,7 @@ impl Session {
                 let run = self.execute_named(name, arguments, &statement.source, Some(&statement.command), activity);
                 activity.guard(Box::pin(run)).await
             }
-            command => activity.guard(self.run_planned(prepared, statement, command, parameters, activity)).await,
+            command => activity.guard(pin!(self.run_planned(prepared, statement, command, parameters, activity))).await,
         }
     }
 
