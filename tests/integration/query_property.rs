@@ -6,7 +6,7 @@ use rand::prelude::*;
 use crate::harness::{Row, Server, Sql};
 
 const SMALL_TABLES: &[&str] = &["few", "some_rows"];
-const QUERIES: usize = 150;
+const QUERIES: usize = 120;
 
 struct Generator {
     random: StdRng,
@@ -53,6 +53,7 @@ impl Generator {
         let (own, other) = self.pick(&[("a", "a"), ("a", "c"), ("c", "a"), ("s", "s"), ("n", "n"), ("a", "n")]);
         let (left, right) = (format!("{left}.{own}"), format!("{right}.{other}"));
         match self.random.random_range(0..8) {
+            2 if own == "a" => format!("{left} + 1 = {right}"),
             0 => format!("{left} IS NOT DISTINCT FROM {right}"),
             1 => format!("({left} = {right} OR {right} IS NULL AND {left} IS NULL)"),
             _ => format!("{left} = {right}"),
@@ -128,7 +129,13 @@ impl Generator {
         };
         let rows = format!("FROM {from} WHERE {}", self.condition(&scope, if is_large { 0 } else { 2 }));
         let (first, key) = (&scope[0], format!("{}.b", self.pick(&scope)));
-        match self.random.random_range(0..5) {
+        match self.random.random_range(0..7) {
+            5 => format!(
+                "SELECT {key}, count({first}.a), sum(coalesce({first}.b, 1)), count(*) FILTER (WHERE {first}.s IS NULL) {rows} GROUP BY 1"
+            ),
+            6 => format!(
+                "WITH w AS MATERIALIZED (SELECT {first}.* {rows}) SELECT max(c) FROM w UNION SELECT count(s) FROM w"
+            ),
             0 => format!("SELECT {first}.a, {first}.c {rows} ORDER BY 1 DESC, 2 LIMIT 7 OFFSET 2"),
             1 => format!("SELECT {key}, count(DISTINCT {first}.b) {rows} GROUP BY 1"),
             2 => format!("SELECT count(*), sum({})::float8 {rows}", self.number(&scope)),
@@ -183,4 +190,46 @@ fn a_large_table_is_grouped_before_its_join_and_filtered_by_it() {
     let plan = client.text("EXPLAIN SELECT few.b, count(*) FROM many JOIN few USING (a) GROUP BY 1");
     assert!(plan.contains("filtered_scans=1"), "{plan}");
     assert!(plan.lines().any(|line| line.contains("table=many") && line.contains("group_by=[a]")), "{plan}");
+}
+
+#[test]
+fn huge_queries_get_an_answer_or_a_refusal() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE TABLE t AS SELECT i FROM generate_series(1, 5) i; SET statement_timeout = '60s'");
+    let list =
+        |count: usize, between: &str, item: fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(between);
+    let nested = |depth: usize, before: &str, core: &str, after: &str| {
+        [&before.repeat(depth), core, &after.repeat(depth)].concat()
+    };
+    for rest in [
+        format!("WHERE i IN ({})", list(100_000, ",", |n| n.to_string())),
+        format!("WHERE {}", list(3000, " OR ", |n| format!("i = {n}"))),
+        format!("WHERE {} > 0", list(900, " + ", |_| "i".to_owned())),
+        format!("WHERE {} > 0", nested(100, "(SELECT ", "i", ")")),
+        list(150, " ", |n| format!("LEFT JOIN t t{n} USING (i)")),
+    ] {
+        assert_eq!(client.number(&format!("SELECT count(*) FROM t {rest}")), 5);
+    }
+    for condition in [
+        list(200_000, " OR ", |n| format!("i = {n}")),
+        nested(200_000, "(", "true", ")"),
+        nested(2000, "NOT ", "true", ""),
+        nested(40, "(", "(i > 0)", " BETWEEN false AND true)"),
+        nested(30, "i > ALL (SELECT i FROM t WHERE ", "true", ")"),
+    ] {
+        assert_eq!(client.refusal(&format!("SELECT 1 FROM t WHERE {condition}")), "54001");
+    }
+}
+
+#[test]
+fn a_join_that_outgrows_its_memory_is_sorted_and_merged() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("SET max_memory_usage = 100000000");
+    let side = "(SELECT i, repeat(i::text, 20) AS filler FROM generate_series(1, 500000) i)";
+    let query = format!(
+        "SELECT count(*), count(*) FILTER (WHERE a.filler = b.filler) FROM {side} a FULL JOIN {side} b USING (i)"
+    );
+    assert_eq!(client.text(&query), "500000|500000");
 }

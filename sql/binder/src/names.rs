@@ -107,6 +107,9 @@ pub(crate) fn trim_function(side: Option<TrimWhereField>) -> &'static str {
 }
 
 fn type_name(data_type: &ast::DataType) -> Option<String> {
+    if matches!(data_type, ast::DataType::Interval { .. }) {
+        return Some("interval".to_owned());
+    }
     Some(bind_type(data_type, Dialect::Postgres).ok()?.ty.innermost().short_name().to_owned())
 }
 

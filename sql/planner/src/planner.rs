@@ -103,7 +103,9 @@ impl QueryPlanner {
     /// Plans a query for one execution. Subqueries without outer references run here, and their results become
     /// constants that scans can use, so timeouts and cancellation must cover this call.
     pub async fn plan(&self, plan: &LogicalPlan, parameters: &[ScalarValue]) -> Result<Arc<dyn ExecutionPlan>> {
-        self.planning(parameters, Mode::Run).plan(plan.clone(), &[]).await
+        let mut planning = self.planning(parameters, Mode::Run);
+        planning.statement = self.session.options.use_optimizer.then(|| Arc::new(plan.clone()));
+        planning.plan(plan.clone(), &[]).await
     }
 
     /// Like [`QueryPlanner::plan`], but it runs nothing, and its result is only for display.

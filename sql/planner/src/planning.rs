@@ -41,6 +41,8 @@ pub(crate) struct Planning {
     pub session: Arc<QuerySession>,
     pub parameters: Arc<[ScalarValue]>,
     pub mode: Mode,
+    /// The whole query as it was bound, where the optimizer may look at it.
+    pub statement: Option<Arc<LogicalPlan>>,
     /// The last round of each recursive query around the plan.
     pub work_tables: HashMap<String, Arc<HeldRows>>,
     /// Operators that are made already, which a plan reads as it would a work table.
@@ -57,6 +59,7 @@ impl Planning {
             session,
             parameters: parameters.into(),
             mode,
+            statement: None,
             work_tables: HashMap::new(),
             lowered: HashMap::new(),
             weighs_joins: false,
@@ -124,7 +127,11 @@ impl Planning {
         if let Some(rows) = self.shared.lock().get(shared) {
             return Ok(Arc::clone(rows));
         }
-        let rows = self.collect(self.plan(shared.plan.clone(), &[]).await?).await?;
+        let plan = match &self.statement {
+            Some(statement) => logical::without_unread_columns(shared, statement)?,
+            None => shared.plan.clone(),
+        };
+        let rows = self.collect(self.plan(plan, &[]).await?).await?;
         // If two threads ran it at once, both take the first result.
         Ok(Arc::clone(self.shared.lock().entry(Arc::clone(shared)).or_insert_with(|| Arc::new(rows))))
     }

@@ -1,10 +1,11 @@
 //! Casts that the query spells out.
 
-use drumlin_functions::{self as functions, Typed};
-use drumlin_types::{CastContext, Result, Type, bail};
+use drumlin_functions::{self as functions, Function, Typed};
+use drumlin_types::{CastContext, Result, Type, bail, error};
 use sqlparser::ast;
 
 use super::Context;
+use super::compare::unparenthesized;
 use super::literal::digits;
 use crate::{Binder, Dialect, bind_type, object_name};
 
@@ -22,6 +23,12 @@ impl Binder<'_> {
             let mut fields = fields.iter().flat_map(|fields| fields.split(" to "));
             let value = self.bind(operand, context)?;
             return functions::cast_to_interval(value, [fields.next(), fields.next()], digits(*precision));
+        }
+        if let ast::Expr::Cast { expr: digits, data_type: ast::DataType::Bit(Some(bits)), .. } =
+            unparenthesized(operand)
+            && let ty @ (Type::Integer | Type::BigInt) = bind_type(data_type, Dialect::Postgres)?.ty
+        {
+            return integer_of_bits(self.bind(digits, context)?, *bits, ty);
         }
         let bound = match bind_type(data_type, Dialect::Postgres) {
             Ok(bound) => bound,
@@ -71,4 +78,29 @@ impl Binder<'_> {
             }
         }
     }
+}
+
+/// `('x' || md5(key))::bit(64)::bigint`, by which BI tools make a number of a hash. No other use of bit strings works.
+fn integer_of_bits(digits: Typed, bits: u64, ty: Type) -> Result<Typed> {
+    let width = if ty == Type::Integer { 32 } else { 64 };
+    if !(digits.ty.is_string() || digits.ty == Type::Unknown) || !(1..=width).contains(&bits) {
+        bail!(FEATURE_NOT_SUPPORTED, "bit strings are not supported");
+    }
+    let read = move |text: &str| -> Result<i64> {
+        let (text, digit_bits) = match text.strip_prefix(['x', 'X']) {
+            Some(hexadecimal) => (hexadecimal, 4),
+            None => (text.strip_prefix(['b', 'B']).unwrap_or(text), 1),
+        };
+        // The first 64 bits, with zeros after the last digit.
+        let mut leading = 0_u64;
+        for (digit, end) in text.chars().zip((digit_bits..).step_by(digit_bits)) {
+            let invalid = || error!(INVALID_TEXT_REPRESENTATION, "\"{digit}\" is not a valid digit of a bit string");
+            let value = digit.to_digit(1 << digit_bits).ok_or_else(invalid)?;
+            leading |= if end <= 64 { u64::from(value) << (64 - end) } else { 0 };
+        }
+        let value = leading >> (64 - bits);
+        Ok(if width == 32 { i64::from(value as i32) } else { value as i64 })
+    };
+    let function = Function::new(&format!("bit{bits}_to_int{width}"), move |c| c.map1(read));
+    function.call([digits.cast_to(&Type::Text)?], Type::BigInt).cast_to(&ty)
 }

@@ -36,7 +36,10 @@ impl Binder<'_> {
     }
 
     /// `DATE '2024-01-01'`.
-    pub(super) fn typed_string(&mut self, typed: &ast::TypedString) -> Result<Typed> {
+    pub(super) fn typed_string(&mut self, typed: &ast::TypedString, context: Context) -> Result<Typed> {
+        if matches!(typed.data_type, ast::DataType::Interval { .. }) {
+            return self.explicit_cast(&ast::Expr::Value(typed.value.clone()), &typed.data_type, context);
+        }
         let ty = match &typed.data_type {
             // Only in this form does `char` without a length keep the whole text.
             ast::DataType::Char(None) | ast::DataType::Character(None) => Type::BPCHAR,

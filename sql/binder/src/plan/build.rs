@@ -101,7 +101,11 @@ pub fn aggregate(input: LogicalPlan, keys: Vec<Computed>, calls: Vec<Computed>) 
         return Ok(one_row());
     }
     let schema = schema(key_fields.into_iter().chain(call_fields))?;
-    Ok(LogicalPlan::Aggregate(Aggregate::try_new_with_schema(Arc::new(input), keys, calls, schema)?))
+    // DataFusion's constructor would count two equal keys as one.
+    let one_key = self::schema([field("key", DataType::Boolean)])?;
+    let mut aggregate = Aggregate::try_new_with_schema(Arc::new(input), vec![lit(true)], Vec::new(), one_key)?;
+    (aggregate.group_expr, aggregate.aggr_expr, aggregate.schema) = (keys, calls, schema);
+    Ok(LogicalPlan::Aggregate(aggregate))
 }
 
 /// Adds the results of window functions that share one partitioning and order.

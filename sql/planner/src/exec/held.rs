@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{RecordBatch, new_null_array};
+use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
@@ -71,18 +71,18 @@ impl HeldRows {
         futures::stream::iter(batches.into_iter().map(release)).boxed()
     }
 
-    /// A plan that gives the columns at `positions`, as the fields of `schema`.
-    pub fn scan(self: Arc<Self>, positions: Vec<usize>, schema: SchemaRef) -> Plan {
+    /// A plan that gives the columns at `positions`, as the fields of `schema`. One without a position is NULL.
+    pub fn scan(self: Arc<Self>, positions: Vec<Option<usize>>, schema: SchemaRef) -> Plan {
         let row_count = self.row_count();
         OperatorExec::new("RowsExec", Arc::clone(&schema), 1, Vec::new(), move |_, _, _| {
             let (rows, positions, schema) = (Arc::clone(&self), positions.clone(), Arc::clone(&schema));
             let batch = move |index: usize| {
                 let batch = &rows.batches[index];
-                batch_of(
-                    &schema,
-                    positions.iter().map(|position| Arc::clone(batch.column(*position))).collect(),
-                    batch.num_rows(),
-                )
+                let column = |(position, field): (&Option<usize>, &FieldRef)| match position {
+                    Some(position) => Arc::clone(batch.column(*position)),
+                    None => new_null_array(field.data_type(), batch.num_rows()),
+                };
+                batch_of(&schema, positions.iter().zip(schema.fields()).map(column).collect(), batch.num_rows())
             };
             Ok(futures::stream::iter((0..self.batches.len()).map(batch)).boxed())
         })

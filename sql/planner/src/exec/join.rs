@@ -23,6 +23,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::key_filter::{KeySummary, ScanFilter};
+use super::sort_share::shared_among;
 use super::{Batches, HeldRows, OperatorExec, compacted, evaluate_all, read, relabel};
 use crate::planning::{Plan, with_stack};
 
@@ -46,7 +47,7 @@ pub(crate) struct KeyedJoin {
     pub may_hash: bool,
 }
 
-/// The operators that were chosen, and whether they give only the columns that are kept.
+/// The operators that were chosen, and whether they hash. If so, they give only the columns that are kept.
 type Chosen = Result<(Plan, bool)>;
 
 impl KeyedJoin {
@@ -59,9 +60,10 @@ impl KeyedJoin {
             let (choice, join) =
                 (choice.get_or_init(|| with_stack(choose().boxed()).shared()).clone(), Arc::clone(&join));
             let batches = async move {
-                let (plan, is_projected) = choice.await?;
+                let (plan, is_hashed) = choice.await?;
+                let context = if is_hashed { context } else { shared_among(2 * partitions, context) };
                 Ok::<_, Error>(read(&plan, partition, context)?.map(move |batch| {
-                    relabel(&if is_projected { batch? } else { batch?.project(&join.kept)? }, &join.schema)
+                    relabel(&if is_hashed { batch? } else { batch?.project(&join.kept)? }, &join.schema)
                 }))
             };
             Ok(batches.try_flatten_stream().boxed())

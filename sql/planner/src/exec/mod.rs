@@ -9,6 +9,7 @@ mod lateral;
 mod leaders;
 mod recursion;
 mod series;
+mod sort_share;
 mod window;
 
 use std::fmt;
@@ -20,11 +21,11 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::Result as PlanResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
-use datafusion::physical_plan::coop::make_cooperative;
+
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 use drumlin_types::{Error, Result};
 use futures::stream::{BoxStream, Fuse};
 use futures::{StreamExt, TryStreamExt};
@@ -120,9 +121,15 @@ impl ExecutionPlan for OperatorExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
+        // DataFusion's cooperative streams take from the task's budget on the way down, so that a deep plan never gets to
+        // its leaves. These take from it for each batch on the way up.
         let batches = with_stack_for_stream((self.start)(&self.inputs, partition, context)?)
-            .inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_err(Into::into)))))
+            .inspect_ok(move |batch| metrics.record_output(batch.num_rows()))
+            .then(async |batch| {
+                tokio::task::consume_budget().await;
+                batch.map_err(Into::into)
+            });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -165,8 +172,16 @@ fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     batch_of(schema, batch.columns().to_vec(), batch.num_rows())
 }
 
-fn evaluate_all(exprs: &[PhysicalExprRef], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+pub(crate) fn evaluate_all(exprs: &[PhysicalExprRef], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
     exprs.iter().map(|expr| Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)).collect()
+}
+
+/// Lets a cancellation through an operator that can give many batches without reading one.
+pub(crate) fn interruptible(input: Plan) -> Plan {
+    let (schema, partitions) = (input.schema(), input.output_partitioning().partition_count());
+    Arc::new(OperatorExec::new("InterruptibleExec", schema, partitions, vec![input], |inputs, partition, context| {
+        read(&inputs[0], partition, context)
+    }))
 }
 
 /// The rows of `inputs`, one input after the other. Each has one partition.

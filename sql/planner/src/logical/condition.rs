@@ -214,3 +214,12 @@ fn is_null_with(value: &Expr, side: &DFSchema) -> bool {
         _ => false,
     }
 }
+
+/// Whether `value` is NULL wherever one of its columns is.
+pub(crate) fn follows_nulls(value: &Expr) -> bool {
+    !plan::contains(value, &mut |part| match part {
+        Expr::Column(_) | Expr::Literal(..) => false,
+        Expr::ScalarFunction(call) => !is_strict(&call.func),
+        _ => true,
+    })
+}

@@ -12,7 +12,7 @@ use drumlin_binder::plan::{self, Captures, Operation, OperationKind, Subquery, S
 use drumlin_functions::{AggregateCall, Registry, Typed};
 use drumlin_types::{Result, Type, bail};
 
-use super::condition::split;
+use super::condition::{equality, split};
 use super::pull_up::{Names, Pulled, export, is_sorted, peel, pull, pull_through, values_without_rows};
 use super::results::raise;
 use super::{Definitions, is_over, map_exprs, map_inputs, map_operands, own};
@@ -246,7 +246,17 @@ impl Decorrelator<'_> {
                 _ => break,
             };
         }
-        pull(inner.clone(), &mut self.names)?.map(|pulled| self.join_side(pulled, Vec::new(), captures)).transpose()
+        let Some(pulled) = pull(inner.clone(), &mut self.names)? else { return Ok(None) };
+        let mut side = self.join_side(pulled, Vec::new(), captures)?;
+        // A join visits every pair of rows with equal keys, though one would do.
+        let columns: Vec<_> = plan::columns_of(&side.plan).collect();
+        if side.conditions.iter().all(|condition| equality(condition).is_some())
+            && !columns.is_empty()
+            && columns.iter().all(|column| !column.data_type().is_nested())
+        {
+            side.plan = plan::aggregate(side.plan, columns.into_iter().map(plan::pass_through).collect(), Vec::new())?;
+        }
+        Ok(Some(side))
     }
 
     /// A subquery as the right side of a left join that matches each outer row at most once.

@@ -9,6 +9,7 @@ mod json_paths;
 mod pull_up;
 mod push_down;
 mod results;
+mod shared_columns;
 mod top_rows;
 
 use std::collections::HashMap;
@@ -20,13 +21,14 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use drumlin_binder::plan;
 use drumlin_types::Result;
 
-pub(crate) use condition::{conjuncts, equality, is_plain, sameness};
+pub(crate) use condition::{conjuncts, equality, follows_nulls, is_plain, sameness};
 pub(crate) use decorrelate::decorrelate;
 pub(crate) use domain::{DOMAIN, over_domain};
 pub(crate) use fold::Folder;
 pub(crate) use json_paths::read_paths_early;
 pub(crate) use pull_up::peel;
 pub(crate) use push_down::push_down;
+pub(crate) use shared_columns::without_unread_columns;
 
 /// The most nodes that an expression may grow to by having others copied into it.
 const INLINED_NODES_MAX: usize = 256;
@@ -38,7 +40,7 @@ pub(crate) fn map_inputs(
     Ok(plan.map_children(|input| Ok(Transformed::yes(rewrite(input)?)))?.data)
 }
 
-fn map_exprs(plan: LogicalPlan, rewrite: &mut dyn FnMut(Expr) -> Result<Expr>) -> Result<LogicalPlan> {
+pub(crate) fn map_exprs(plan: LogicalPlan, rewrite: &mut dyn FnMut(Expr) -> Result<Expr>) -> Result<LogicalPlan> {
     Ok(plan.map_expressions(|expr| Ok(Transformed::yes(rewrite(expr)?)))?.data)
 }
 

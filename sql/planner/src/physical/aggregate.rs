@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, SchemaRef};
-use datafusion::common::DFSchema;
+use arrow::array::{ArrayRef, AsArray, new_null_array};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Aggregate, Expr};
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 use datafusion::physical_expr::{Partitioning, PhysicalExprRef};
@@ -12,7 +13,7 @@ use drumlin_binder::plan;
 use drumlin_types::Result;
 
 use super::{Flow, Needed};
-use crate::exec::guard_junctions;
+use crate::exec::{batch_of, evaluate_all, guard_junctions};
 use crate::planning::Planning;
 use crate::session::QuerySession;
 
@@ -60,6 +61,24 @@ impl Aggregates {
         let (functions, filters) = (self.functions.clone(), self.filters.clone());
         let plan = AggregateExec::try_new(mode, keys, functions, filters, input.plan, Arc::clone(&self.input))?;
         Ok(Flow { plan: Arc::new(plan), estimate, reach, is_ordered: false })
+    }
+
+    /// The states of a group whose only row is all NULLs, as an outer join makes them up.
+    pub fn states_of_nulls(&self) -> Result<Vec<ScalarValue>> {
+        let fields: Vec<_> =
+            self.input.fields().iter().map(|it| plan::field(it.name(), it.data_type().clone())).collect();
+        let nulls = fields.iter().map(|field| new_null_array(field.data_type(), 1)).collect();
+        let row = batch_of(&Arc::new(Schema::new(fields)), nulls, 1)?;
+        let mut states = Vec::new();
+        for (function, filter) in self.functions.iter().zip(&self.filters) {
+            let mut accumulator = function.create_accumulator()?;
+            let passes = |kept: &ArrayRef| kept.as_boolean().true_count() > 0;
+            if evaluate_all(filter.as_slice(), &row)?.iter().all(passes) {
+                accumulator.update_batch(&evaluate_all(&function.expressions(), &row)?)?;
+            }
+            states.extend(accumulator.state()?);
+        }
+        Ok(states)
     }
 
     /// Merges `partial`, whose columns are those of `key_fields` and then the functions' states.

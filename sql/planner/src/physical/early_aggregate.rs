@@ -5,8 +5,10 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::JoinType;
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::physical_plan::aggregates::AggregateMode;
 use drumlin_binder::plan::{self, Computed, Operation, OperationKind};
 use drumlin_scan::MergeTreeTable;
@@ -14,74 +16,103 @@ use drumlin_types::Result;
 
 use super::aggregate::{Aggregates, Call};
 use super::{Flow, Needed};
-use crate::logical::{Definitions, is_over, is_plain, map_inputs, peel};
+use crate::logical::{Definitions, conjuncts, equality, follows_nulls, is_over, is_plain, map_exprs, map_inputs, peel};
 use crate::planning::Planning;
 
 /// It pays only if the groups are few, and so many times fewer than the rows.
 const GROUPS_MAX: f64 = 200_000.0;
-const ROWS_PER_GROUP_MIN: f64 = 16.0;
+const ROWS_PER_GROUP_MIN: f64 = 8.0;
 
-/// A table whose rows no join replaces by NULLs, and the conditions above it.
+/// A table, and what the joins above do with it.
+#[derive(Clone)]
 struct Candidate<'p> {
     table: &'p LogicalPlan,
     conditions: Vec<&'p Expr>,
+    /// An outer join may make up a row of NULLs for it.
+    is_optional: bool,
 }
 
 fn is_stored_table(plan: &LogicalPlan) -> bool {
     !plan::any_node(plan, &mut |node| match node {
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => false,
-        LogicalPlan::TableScan(scan) => {
-            !datafusion::datasource::source_as_provider(&scan.source).is_ok_and(|table| table.is::<MergeTreeTable>())
-        }
+        LogicalPlan::TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|it| it.is::<MergeTreeTable>()),
         _ => true,
     })
 }
 
+/// The tables under `here`, which may be a join.
 #[recursive::recursive]
-fn find_candidates<'p>(plan: &'p LogicalPlan, mut conditions: Vec<&'p Expr>, found: &mut Vec<Candidate<'p>>) {
-    match plan {
-        _ if is_stored_table(plan) => found.push(Candidate { table: plan, conditions }),
+fn find_candidates<'p>(mut here: Candidate<'p>, found: &mut Vec<Candidate<'p>>) {
+    match here.table {
+        table if is_stored_table(table) => found.push(here),
         LogicalPlan::Filter(filter) => {
-            conditions.push(&filter.predicate);
-            find_candidates(&filter.input, conditions, found);
+            here.conditions.extend(conjuncts(Some(&filter.predicate)));
+            find_candidates(Candidate { table: &filter.input, ..here }, found);
         }
         LogicalPlan::Join(join) => {
-            conditions.extend(&join.filter);
-            if matches!(join.join_type, JoinType::Inner | JoinType::Right) {
-                find_candidates(&join.right, conditions.clone(), found);
+            use JoinType::{Full, Inner, Left, Right};
+            here.conditions.extend(conjuncts(join.filter.as_ref()));
+            if matches!(join.join_type, Inner | Left | Right | Full) {
+                let is_optional = here.is_optional || matches!(join.join_type, Left | Full);
+                find_candidates(Candidate { table: &join.right, is_optional, ..here.clone() }, found);
             }
-            if !matches!(join.join_type, JoinType::Right | JoinType::Full) {
-                find_candidates(&join.left, conditions, found);
-            }
+            let is_optional = here.is_optional || matches!(join.join_type, Right | Full);
+            find_candidates(Candidate { table: &join.left, is_optional, ..here }, found);
         }
         _ => {}
     }
 }
 
-#[recursive::recursive]
-fn replace_table(plan: LogicalPlan, table: &LogicalPlan, replacement: &LogicalPlan) -> Result<LogicalPlan> {
-    match plan {
-        _ if Arc::ptr_eq(plan.schema(), table.schema()) => Ok(replacement.clone()),
-        LogicalPlan::Filter(_) | LogicalPlan::Join(_) => {
-            map_inputs(plan, &mut |input| replace_table(input, table, replacement))
-        }
-        _ => Ok(plan),
-    }
+/// `expr` with the columns of `computed` in the place of their expressions.
+fn with_columns(expr: Expr, computed: &[Computed]) -> Result<Expr> {
+    plan::replace(expr, &mut |part| {
+        Ok(computed.iter().find(|(known, _)| known == part).map(|(_, field)| plan::column(field)))
+    })
 }
 
 impl Candidate<'_> {
-    /// What the table must be grouped by. Those of `keys` that it can compute itself become its columns.
-    fn keys(&self, keys: &mut [Expr], key_fields: &[arrow::datatypes::FieldRef]) -> Result<Vec<Computed>> {
-        let (schema, mut own) = (self.table.schema(), Vec::new());
-        for (key, field) in keys.iter_mut().zip(key_fields) {
-            if key.try_as_col().is_none() && is_over(key, schema) && is_plain(key) {
-                let field = plan::field(format!("{} early", field.name()), key.get_type(schema)?);
-                own.push((std::mem::replace(key, plan::column(&field)), field));
+    /// Those of `exprs` that the table can compute by itself, under names made from `stem`.
+    fn computed<'e>(&self, exprs: impl Iterator<Item = &'e Expr>, stem: &str) -> Result<Vec<Computed>> {
+        let schema = self.table.schema();
+        let is_own = |expr: &&Expr| {
+            let is_function = expr.try_as_col().is_none() && expr.any_column_refs();
+            is_function && is_over(expr, schema) && is_plain(expr) && (!self.is_optional || follows_nulls(expr))
+        };
+        let computed = |(number, expr): (usize, &Expr)| {
+            Ok((expr.clone(), plan::field(format!("{stem} {number}"), expr.get_type(schema)?)))
+        };
+        exprs.filter(is_own).enumerate().map(computed).collect()
+    }
+
+    /// What the table must be grouped by, and how many of those come first because the joins alone ask for them.
+    fn keys(&self, keys: &[Expr], stem: &str) -> Result<(Vec<Computed>, usize)> {
+        let sides = self.conditions.iter().copied().filter_map(equality).flat_map(|(left, right)| [left, right]);
+        let for_joins = self.computed(sides, &format!("{stem} join"))?;
+        let for_result = self.computed(keys.iter(), &format!("{stem} key"))?;
+        let computed = [&for_joins[..], &for_result].concat();
+        let users =
+            keys.iter().chain(self.conditions.iter().copied()).map(|expr| with_columns(expr.clone(), &computed));
+        let users = users.collect::<Result<Vec<_>>>()?;
+        let used = Needed::default().and(&users);
+        let columns = plan::columns_of(self.table).filter(|field| used.has(field.name())).map(plan::pass_through);
+        let mut all: Vec<_> = columns.chain(for_joins).collect();
+        let count = all.len();
+        all.extend(for_result);
+        Ok((all, count))
+    }
+
+    /// `joins` over `groups` in the place of the table.
+    #[recursive::recursive]
+    fn replace_in(&self, joins: LogicalPlan, groups: &LogicalPlan, keys: &[Computed]) -> Result<LogicalPlan> {
+        let is_table = |node: &LogicalPlan| Arc::ptr_eq(node.schema(), self.table.schema());
+        match joins {
+            _ if is_table(&joins) => Ok(groups.clone()),
+            LogicalPlan::Filter(_) | LogicalPlan::Join(_) if plan::any_node(&joins, &mut |node| is_table(node)) => {
+                let joins = map_exprs(joins, &mut |condition| with_columns(condition, keys))?;
+                map_inputs(joins, &mut |input| self.replace_in(input, groups, keys))
             }
+            _ => Ok(joins),
         }
-        let used = Needed::default().and(&*keys).and(self.conditions.iter().copied());
-        own.extend(plan::columns_of(self.table).filter(|field| used.has(field.name())).map(plan::pass_through));
-        Ok(own)
     }
 }
 
@@ -94,7 +125,7 @@ impl Planning {
     ) -> Result<Option<Flow>> {
         let (joins, results) = peel(LogicalPlan::clone(&aggregate.input))?;
         let mut candidates = Vec::new();
-        find_candidates(&joins, Vec::new(), &mut candidates);
+        find_candidates(Candidate { table: &joins, conditions: Vec::new(), is_optional: false }, &mut candidates);
         if candidates.is_empty() || is_stored_table(&joins) {
             return Ok(None);
         }
@@ -105,61 +136,82 @@ impl Planning {
         if !functions.iter().all(is_plain) || keys.iter().any(Expr::is_volatile) {
             return Ok(None);
         }
-        let key_fields = &aggregate.schema.fields()[..keys.len()];
         let calls: Vec<_> = functions.iter().zip(calls.iter().map(|(_, field)| *field)).collect();
+        let (key_fields, stem) =
+            (&aggregate.schema.fields()[..keys.len()], format!("{} early", aggregate.schema.field(0).name()));
         for candidate in candidates {
-            if !functions.iter().all(|call| is_over(call, candidate.table.schema()))
-                || candidate.conditions.iter().any(|condition| condition.is_volatile())
+            if functions.iter().all(|call| is_over(call, candidate.table.schema()))
+                && !candidate.conditions.iter().any(|condition| condition.is_volatile())
+                && let Some(groups) = self.groups(&candidate, &keys, &calls, &stem).await?
             {
-                continue;
+                return self.join_groups(&joins, &candidate, groups, &keys, key_fields).await.map(Some);
             }
-            let mut keys = keys.clone();
-            let own_keys = candidate.keys(&mut keys, key_fields)?;
-            let key_count = own_keys.len();
-            let Some((partial, aggregates)) = self.partial_states(candidate.table, own_keys, &calls).await? else {
-                continue;
-            };
-            let (name, columns) = (format!("{} early", aggregate.schema.field(0).name()), partial.schema());
-            let states = &columns.fields()[key_count..];
-            let stand_in =
-                Operation::plan(OperationKind::WorkTable(name.clone()), Vec::new(), None, columns.fields().to_vec())?;
-            let mut planning = self.clone();
-            planning.lowered.insert(name, partial);
-            let needed = Needed(states.iter().map(|state| state.name().as_str()).collect()).and(&keys);
-            let joins = replace_table(joins.clone(), candidate.table, &stand_in)?;
-            let mut joined = planning.lower(&joins, &needed, None).await?;
-
-            joined.estimate.rows = joined.estimate.groups(&keys);
-            let mut results = self.keys(&keys, key_fields, &joined)?;
-            for state in states {
-                results.push((joined.column(state.name())?, state.name().clone()));
-            }
-            return aggregates.merge(joined.project(results)?, key_fields, self.session.threads()).map(Some);
         }
         Ok(None)
     }
 
-    async fn partial_states(
+    async fn groups(
         &self,
-        table: &LogicalPlan,
-        keys: Vec<Computed>,
+        candidate: &Candidate<'_>,
+        keys: &[Expr],
         calls: &[Call<'_>],
-    ) -> Result<Option<(Flow, Aggregates)>> {
-        let (keys, fields): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
-        let needed = Needed::default().and(&keys).and(calls.iter().map(|(call, _)| *call));
-        let mut rows = self.lower(table, &needed, None).await?;
+        stem: &str,
+    ) -> Result<Option<Groups>> {
+        let (keys, added_count) = candidate.keys(keys, stem)?;
+        let (exprs, fields): (Vec<_>, Vec<_>) = keys.iter().cloned().unzip();
+        let needed = Needed::default().and(&exprs).and(calls.iter().map(|(call, _)| *call));
+        let mut rows = self.lower(candidate.table, &needed, None).await?;
         // Without keys there would be a state even if there is no row.
-        if keys.is_empty() || rows.partitions() == 1 && !rows.is_large() {
+        if keys.is_empty() || !rows.is_large() {
             return Ok(None);
         }
-        // The final result is cut as finely by the computed keys anyway, so those do not count against it.
-        let groups = rows.estimate.groups(keys.iter().filter(|key| key.try_as_col().is_some()));
+        // The result is cut as finely by its own computed keys anyway, so those do not count against it.
+        let groups = rows.estimate.groups(&exprs[..added_count]);
         if groups > GROUPS_MAX || groups * ROWS_PER_GROUP_MIN > rows.estimate.rows {
             return Ok(None);
         }
-        rows.estimate.rows = rows.estimate.groups(&keys);
+        rows.estimate.rows = rows.estimate.groups(&exprs);
         let aggregates = Aggregates::compile(calls, rows.schema(), &self.session)?;
-        let partial = aggregates.stage(AggregateMode::Partial, self.keys(&keys, &fields, &rows)?, rows)?;
-        Ok(Some((partial, aggregates)))
+        let flow = aggregates.stage(AggregateMode::Partial, self.keys(&exprs, &fields, &rows)?, rows)?;
+        Ok(Some(Groups { name: stem.to_owned(), keys, aggregates, flow }))
     }
+
+    async fn join_groups(
+        &self,
+        joins: &LogicalPlan,
+        candidate: &Candidate<'_>,
+        groups: Groups,
+        keys: &[Expr],
+        key_fields: &[FieldRef],
+    ) -> Result<Flow> {
+        let Groups { name, keys: early_keys, aggregates, flow } = groups;
+        let columns = flow.schema().fields().to_vec();
+        let state_fields = columns[early_keys.len()..].to_vec();
+        let mut states: Vec<_> = state_fields.iter().map(|field| plan::column(field)).collect();
+        let mut groups = Operation::plan(OperationKind::WorkTable(name.clone()), Vec::new(), None, columns)?;
+        if candidate.is_optional {
+            let present = plan::field(format!("{name} present"), DataType::Boolean);
+            let or_made_up = |(state, of_nulls)| plan::case(vec![(plan::column(&present), state)], Some(lit(of_nulls)));
+            states = states.into_iter().zip(aggregates.states_of_nulls()?).map(or_made_up).collect();
+            groups = plan::extend(groups, vec![(lit(true), present)])?;
+        }
+        let keys = keys.iter().map(|key| with_columns(key.clone(), &early_keys)).collect::<Result<Vec<_>>>()?;
+        let results = [&keys[..], &states].concat();
+
+        let mut planning = self.clone();
+        planning.lowered.insert(name, flow);
+        let joins = candidate.replace_in(joins.clone(), &groups, &early_keys)?;
+        let mut joined = planning.lower(&joins, &Needed::default().and(&results), None).await?;
+        joined.estimate.rows = joined.estimate.groups(&keys);
+        let results = self.keys(&results, &[key_fields, &state_fields].concat(), &joined)?;
+        aggregates.merge(joined.project(results)?, key_fields, self.session.threads())
+    }
+}
+
+/// A table's partial states.
+struct Groups {
+    name: String,
+    keys: Vec<Computed>,
+    aggregates: Aggregates,
+    flow: Flow,
 }

@@ -7,7 +7,7 @@ use datafusion::common::{JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, Join};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{Partitioning, PhysicalExprRef};
-use datafusion::physical_plan::coop::CooperativeExec;
+
 use datafusion::physical_plan::joins::utils::{JoinFilter, build_join_schema};
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use drumlin_binder::plan;
@@ -16,7 +16,7 @@ use drumlin_types::Result;
 use super::estimate::selectivity;
 use super::reach::Reach;
 use super::{Flow, Needed};
-use crate::exec::KeyedJoin;
+use crate::exec::{KeyedJoin, interruptible};
 use crate::logical::{all_columns, conjuncts, equality, sameness};
 use crate::planning::{Plan, Planning};
 
@@ -153,8 +153,7 @@ fn all_pairs(build: Plan, probe: Plan, join_type: JoinType, filter: Option<JoinF
         (JoinType::Inner, None) => Arc::new(CrossJoinExec::new(build, probe)),
         (_, filter) => Arc::new(NestedLoopJoinExec::try_new(build, probe, filter, &join_type, None)?),
     };
-    // It can give many batches without reading one, and must still notice a cancellation.
-    Ok(Arc::new(CooperativeExec::new(plan)))
+    Ok(interruptible(plan))
 }
 
 fn result_rows(join_type: JoinType, left: f64, right: f64, pairs: f64) -> f64 {

@@ -33,6 +33,11 @@ fn is_over_pair(condition: &Expr, left: &Flow, right: &Flow) -> bool {
 fn best_pair(flows: &[Flow], conditions: &[&Expr]) -> (usize, usize) {
     let firsts = if flows.len() <= FULL_SEARCH_INPUTS_MAX { flows.len() } else { 1 };
     let pairs = (0..firsts).flat_map(|left| (left + 1..flows.len()).map(move |right| (left, right)));
+    // With that many inputs, only the conditions that the first takes part in can matter.
+    let schema = flows[0].schema();
+    let can_matter =
+        |condition: &&Expr| firsts > 1 || !all_columns(condition, &|name| schema.fields().find(name).is_none());
+    let conditions: Vec<_> = conditions.iter().copied().filter(can_matter).collect();
     let cost = |(left, right): (usize, usize)| {
         let (left, right) = (&flows[left], &flows[right]);
         let usable: Vec<_> =

@@ -30,7 +30,13 @@ impl Planning {
             (OperationKind::Series { in_order }, _) => {
                 self.series(exprs, *in_order || fetch.is_some(), needed.schema(added))
             }
-            (OperationKind::Shared(shared), _) => Ok(held(self.shared_rows(shared).await?, added, needed)),
+            (OperationKind::Shared(shared), _) => {
+                let rows = self.shared_rows(shared).await?;
+                let held_at =
+                    |position: usize| rows.schema().index_of(shared.plan.schema().field(position).name()).ok();
+                let (positions, count) = (needed.positions(added).into_iter().map(held_at).collect(), rows.row_count());
+                Ok(Flow::new(rows.scan(positions, needed.schema(added)), count as f64))
+            }
             (OperationKind::WorkTable(name), _) if let Some(flow) = self.lowered.get(name) => {
                 flow.clone().trimmed(needed)
             }

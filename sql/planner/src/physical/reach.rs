@@ -14,7 +14,7 @@ use drumlin_binder::plan;
 use drumlin_types::Result;
 
 use crate::exec::ScanFilter;
-use crate::logical::is_plain;
+use crate::logical::{follows_nulls, is_plain};
 use crate::session::QuerySession;
 
 /// For each column, the scans that it reaches and its position in their results.
@@ -54,7 +54,7 @@ impl Reach {
     /// The scans that `key` reaches, each with the key over its own result.
     pub fn scans(&self, key: &Expr, session: &QuerySession) -> Result<Vec<(Arc<ScanFilter>, PhysicalExprRef)>> {
         let columns = Vec::from_iter(key.column_refs());
-        let ([column], true) = (&columns[..], is_plain(key) && is_strict(key)) else { return Ok(Vec::new()) };
+        let ([column], true) = (&columns[..], is_plain(key) && follows_nulls(key)) else { return Ok(Vec::new()) };
         let in_scan = |(scan, position): &(Arc<ScanFilter>, usize)| {
             let own = plan::column(scan.schema.field(*position));
             let key = plan::replace(key.clone(), &mut |part| Ok(part.try_as_col().map(|_| own.clone())))?;
@@ -62,13 +62,4 @@ impl Reach {
         };
         self.0.get(&column.name).into_iter().flatten().map(in_scan).collect()
     }
-}
-
-/// Whether `key` is NULL where its column is.
-fn is_strict(key: &Expr) -> bool {
-    !plan::contains(key, &mut |part| match part {
-        Expr::Column(_) | Expr::Literal(..) => false,
-        Expr::ScalarFunction(call) => !drumlin_functions::is_strict(&call.func),
-        _ => true,
-    })
 }

@@ -56,5 +56,5 @@ impl Planning {
 /// Reads rows in memory, whose columns go by the names of `fields`.
 pub(super) fn held(rows: Arc<HeldRows>, fields: &[FieldRef], needed: &Needed) -> Flow {
     let count = rows.row_count() as f64;
-    Flow::new(rows.scan(needed.positions(fields), needed.schema(fields)), count)
+    Flow::new(rows.scan(needed.positions(fields).into_iter().map(Some).collect(), needed.schema(fields)), count)
 }
