@@ -148,6 +148,8 @@ def test_globs_and_hive_folders_on_disk_and_in_s3(bare: Drumlin) -> None:
         ]
         assert "files: 1/3" in bare.text(f"EXPLAIN SELECT * FROM {everything} WHERE year < 2024")
         assert bare.value(f"SELECT sum(number) FROM {source.format('year={2024..2030}/c?ty=*/*')}") == 6
+        one = f"SELECT number, _file FROM {everything} WHERE _path LIKE '%city=x/%' AND _file = 'part.parquet'"
+        assert bare(one) == [(4, "part.parquet")]
         for missing in ("absent.csv", "*.csv"):
             assert bare.refusal(f"SELECT * FROM {source.format(missing)}").startswith("58P01")
 
@@ -167,6 +169,14 @@ def test_parquet_keeps_every_type(bare: Drumlin) -> None:
     bare("INSERT INTO t DEFAULT VALUES; COPY t TO 'all.parquet'")
     assert bare.text("SELECT * FROM file('all.parquet') ORDER BY a") == bare.text("SELECT * FROM t ORDER BY a")
     assert pq.read_table(bare.folder / "all.parquet")["b"].to_pylist().count(Decimal("2.50")) == 1
+
+
+def test_types_that_parquet_lacks_load_back(bare: Drumlin) -> None:
+    bare("CREATE TABLE t (n numeric, i interval, a numeric[], z timetz)")
+    bare("INSERT INTO t VALUES (1 / 3.0, '1 mon 2 days', '{1.50,NULL}', '01:02+03')")
+    bare("COPY t TO 'a.parquet'; COPY t FROM 'a.parquet'")
+    first, second = bare("SELECT t::text FROM t")
+    assert first == second
 
 
 def test_a_failed_copy_leaves_the_old_file(bare: Drumlin) -> None:

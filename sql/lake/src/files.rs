@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, StringViewArray};
 use async_trait::async_trait;
 use datafusion::common::ScalarValue;
-use drumlin_types::{Format, Result, bail, error};
+use drumlin_types::{Format, Result, Type, bail, error};
 use itertools::Itertools;
 
 use crate::hive::{folder_columns, folder_value};
@@ -14,6 +14,12 @@ use crate::scan::{Bounds, DataFile, FileSet, Listing, Predicate, Request, Share,
 use crate::storage::{Object, Storage};
 use crate::text::{TextOptions, TextTable};
 use crate::{Column, FileFormat, LakeTable};
+
+/// A name, and what the column shows of a file's location.
+type HiddenColumn = (&'static str, fn(&str) -> &str);
+
+const HIDDEN_COLUMNS: [HiddenColumn; 2] =
+    [("_path", |location| location), ("_file", |location| location.rsplit('/').next().unwrap_or(location))];
 
 #[derive(Debug)]
 struct Files {
@@ -24,9 +30,10 @@ struct Files {
 /// What the files have in common.
 #[derive(Debug)]
 struct Contents {
-    /// The table's columns are the stored ones, then those from folders.
+    /// The table's columns are the stored ones, then those from folders, then the hidden ones.
     stored: Vec<Column>,
     from_folders: Vec<Column>,
+    hidden: Vec<HiddenColumn>,
     reader: Reader,
     format: Format,
 }
@@ -63,20 +70,31 @@ pub(crate) async fn open_files(
     let (stored, reader) = if file_format == FileFormat::Parquet {
         let file = ParquetFile::open(first, false).await?;
         let natural = |(index, field): (usize, &Arc<arrow::datatypes::Field>)| {
-            Ok(Column { name: field.name().clone(), ty: file.natural_type(index)?, is_nullable: field.is_nullable() })
+            let natural = file.natural_type(index)?;
+            // Types that Parquet lacks were written as text.
+            let is_spelled = |ty: &Type| *natural.innermost() == Type::Text && !ty.innermost().is_string();
+            let ty = options.target(index, field.name()).filter(is_spelled).unwrap_or(natural);
+            Ok(Column { name: field.name().clone(), ty, is_nullable: field.is_nullable() })
         };
-        let stored = options
-            .structure
-            .map_or_else(|| file.schema.fields().iter().enumerate().map(natural).collect::<Result<_>>(), Ok)?;
+        let stored = match &options.structure {
+            Some(declared) => declared.clone(),
+            None => file.schema.fields().iter().enumerate().map(natural).collect::<Result<_>>()?,
+        };
         (stored, Reader::Parquet { rows_per_byte: file.rows() as f64 / first.size.max(1) as f64 })
     } else {
         let table = TextTable::new(&objects, file_format, options).await?;
         (table.columns(), Reader::Text(Arc::new(table)))
     };
     from_folders.retain(|column| !stored.iter().any(|stored| stored.name == column.name));
-    let columns = [&stored[..], &from_folders].concat();
-    let contents = Contents { stored, from_folders, reader, format };
-    LakeTable::new(pattern.to_owned(), columns, Files { objects, contents: Arc::new(contents) })
+    let mut columns = [&stored[..], &from_folders].concat();
+    let is_free = |(name, _): &HiddenColumn| columns.iter().all(|column| column.name != *name);
+    let hidden = HIDDEN_COLUMNS.into_iter().filter(is_free).collect_vec();
+    columns.extend(hidden.iter().map(|(name, _)| Column::nullable(*name, Type::Text)));
+    let hidden_columns = hidden.len();
+    let contents = Arc::new(Contents { stored, from_folders, hidden, reader, format });
+    let mut table = LakeTable::new(pattern.to_owned(), columns, Files { objects, contents })?;
+    table.hidden_columns = hidden_columns;
+    Ok(table)
 }
 
 /// The position of a table's column among those of one file.
@@ -93,11 +111,14 @@ pub(crate) fn find_column<'a>(
 #[async_trait]
 impl FileSet for Files {
     async fn files(&self, predicate: &Predicate) -> Result<Listing> {
-        let Contents { stored, from_folders, format, .. } = self.contents.as_ref();
+        let Contents { stored, from_folders, hidden, format, .. } = self.contents.as_ref();
         let mut files: Vec<Arc<dyn DataFile>> = Vec::new();
         for object in &self.objects {
-            let constants: Vec<_> =
+            let mut constants: Vec<ArrayRef> =
                 from_folders.iter().map(|column| folder_value(&object.location, column, format)).try_collect()?;
+            for (_, part) in hidden {
+                constants.push(Arc::new(StringViewArray::from(vec![part(&object.location)])));
+            }
             let value =
                 |column: usize| ScalarValue::try_from_array(&constants[column.checked_sub(stored.len())?], 0).ok();
             if predicate
@@ -116,7 +137,7 @@ impl FileSet for Files {
 
 struct PlainFile {
     object: Object,
-    /// The values of the columns from folders.
+    /// The values of the columns that are not stored.
     constants: Vec<ArrayRef>,
     contents: Arc<Contents>,
 }

@@ -92,7 +92,11 @@ impl Scope {
         let table = known.map_or_else(|| open().map(Arc::new), Ok)?;
         opened.lock().insert(address, table.clone());
         let columns = table.columns().iter().map(|column| Column::new(&column.name, column.ty.clone())).collect();
-        Ok(Table { ignore_case: true, ..Table::new(provider_as_source(table), columns) })
+        Ok(Table {
+            ignore_case: true,
+            system_columns: table.hidden_columns,
+            ..Table::new(provider_as_source(table), columns)
+        })
     }
 
     /// The snapshot of Iceberg tables that the settings ask for.

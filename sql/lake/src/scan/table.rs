@@ -42,6 +42,8 @@ pub struct LakeTable {
     columns: Arc<[Column]>,
     schema: SchemaRef,
     files: Box<dyn FileSet>,
+    /// How many of the last columns `*` leaves out.
+    pub hidden_columns: usize,
     pub(crate) current_rows_of: Option<Arc<IcebergTable>>,
 }
 
@@ -52,7 +54,14 @@ impl LakeTable {
         }
         let fields = columns.iter().map(|column| Field::new(&column.name, column.ty.arrow(), true)).collect_vec();
         let schema = Arc::new(Schema::new(fields));
-        Ok(Self { name, columns: columns.into(), schema, files: Box::new(files), current_rows_of: None })
+        Ok(Self {
+            name,
+            columns: columns.into(),
+            schema,
+            files: Box::new(files),
+            hidden_columns: 0,
+            current_rows_of: None,
+        })
     }
 
     /// The Iceberg table whose current snapshot this is.

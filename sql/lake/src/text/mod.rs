@@ -65,6 +65,17 @@ pub struct Target {
     pub ty: Type,
 }
 
+impl TextOptions {
+    /// The type that a load stores a file's column in.
+    pub fn target(&self, position: usize, name: &str) -> Option<Type> {
+        let targets = self.targets.iter().enumerate().filter(|(index, target)| match &target.name {
+            Some(wanted) => wanted.eq_ignore_ascii_case(name),
+            None => *index == position,
+        });
+        targets.exactly_one().ok().map(|(_, target)| target.ty.clone())
+    }
+}
+
 #[derive(Clone)]
 enum Field<'a> {
     /// Nothing between two delimiters.
@@ -120,7 +131,7 @@ impl TextTable {
         let fields = self.fields(&header, location)?;
         let sample = |(column, field): (usize, &usize)| match &self.options.structure {
             Some(columns) => Sample::new(*field, Some(columns[column].ty.clone()), false),
-            None => Sample::new(*field, self.target(column), true),
+            None => Sample::new(*field, self.options.target(column, &self.names[column]), true),
         };
         let mut samples = fields.iter().enumerate().map(sample).collect_vec();
 
@@ -147,14 +158,6 @@ impl TextTable {
             self.options.has_header = Some(header.names_line.is_some());
         }
         Ok(rows > 0)
-    }
-
-    fn target(&self, column: usize) -> Option<Type> {
-        let targets = self.options.targets.iter().enumerate().filter(|(position, target)| match &target.name {
-            Some(name) => name.eq_ignore_ascii_case(&self.names[column]),
-            None => *position == column,
-        });
-        targets.exactly_one().ok().map(|(_, target)| target.ty.clone())
     }
 
     pub fn columns(&self) -> Vec<Column> {
