@@ -16,6 +16,13 @@ const START_TIME_MAX: Duration = Duration::from_secs(60);
 /// A row in PostgreSQL's text form.
 pub type Row = Vec<Option<String>>;
 
+/// The seed of the random tests. `DRUMLIN_TEST_SEED` replays a failure, or tries other data.
+pub fn seed() -> u64 {
+    let seed = std::env::var("DRUMLIN_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
+    println!("seed {seed}");
+    seed
+}
+
 /// A running server, killed when dropped. Its working folder is temporary.
 pub struct Server {
     process: Child,

@@ -5,6 +5,7 @@
 
 mod access;
 mod cases;
+mod grouping_property;
 mod harness;
 mod limits;
 mod partitioning;

@@ -9,6 +9,7 @@ use arrow::array::{ArrayRef, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
@@ -123,6 +124,14 @@ impl Typed {
         let Expr::ScalarFunction(call) = &self.expr else { return None };
         let site = CallSite::of(&call.func).filter(|site| *site.function.name == *name)?;
         call.args.iter().zip(&site.arg_types).map(|(arg, ty)| Typed::new(arg.clone(), ty.clone())).collect_array()
+    }
+}
+
+impl Hint {
+    /// Whether it says that the function keeps order, in the session that has these options.
+    pub fn is_monotonic(self, options: &ConfigOptions) -> bool {
+        let is_fixed = |context: &QueryContext| context.format.zone.fixed_offset().is_some();
+        self == Self::Monotonic || self == Self::MonotonicInFixedZone && options.extensions.get().is_some_and(is_fixed)
     }
 }
 

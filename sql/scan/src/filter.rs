@@ -46,7 +46,9 @@ pub(crate) fn ordered_by(
         return Ok(id(argument).filter(|_| is_same).map(|id| (id, None)));
     }
     let mut inner = expr;
-    while let Some((Hint::Monotonic, argument)) = hinted_call(inner) {
+    while let Some((hint, argument)) = hinted_call(inner)
+        && inner.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| hint.is_monotonic(call.config_options()))
+    {
         if let Some(id) = id(argument) {
             let (formula, _) = Formula::cut(expr, columns, &|part| Arc::ptr_eq(part, argument))?;
             return Ok(Some((id, Some(Arc::new(formula)))));

@@ -236,7 +236,7 @@ fn text_length(expr: &PhysicalExprRef, columns: &Columns) -> Option<(ColumnId, L
     Some((columns.id(position).filter(|_| fits)?, unit))
 }
 
-fn is_of_one_text(expr: &PhysicalExprRef, columns: &Columns) -> bool {
+pub(crate) fn is_of_one_text(expr: &PhysicalExprRef, columns: &Columns) -> bool {
     let used = collect_columns(expr);
     used.len() == 1 && used.iter().all(|column| is_text(column.index(), columns))
 }

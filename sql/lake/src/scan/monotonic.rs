@@ -8,7 +8,7 @@ use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
-use drumlin_functions::{Hint, QueryContext, hint};
+use drumlin_functions::hint;
 use itertools::Itertools;
 
 #[derive(Debug)]
@@ -21,15 +21,9 @@ pub(crate) struct Monotonic {
 impl Monotonic {
     /// With the name of the column, if `expr` is such a function.
     pub fn of<'a>(expr: &'a Expr, schema: &Schema, session: &dyn Session) -> Option<(&'a String, Self)> {
-        let context = session.config_options().extensions.get::<QueryContext>();
-        let is_zone_fixed = context.is_some_and(|context| context.format.zone.fixed_offset().is_some());
         let mut inner = expr;
         while let Expr::ScalarFunction(call) = inner {
-            match hint(&call.func)? {
-                Hint::Monotonic => {}
-                Hint::MonotonicInFixedZone if is_zone_fixed => {}
-                _ => return None,
-            }
+            hint(&call.func).filter(|hint| hint.is_monotonic(session.config_options()))?;
             inner = call.args.iter().filter(|argument| argument.as_literal().is_none()).exactly_one().ok()?;
         }
         let name = &inner.try_as_col()?.name;

@@ -1,7 +1,6 @@
 //! Numbers the combinations of several keys, by pairing up their numbers.
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::FieldRef;
 use drumlin_part::expand_runs;
 use foldhash::HashMap;
 
@@ -52,9 +51,9 @@ pub(super) fn widen(ids: &[u32]) -> Vec<usize> {
 
 impl Groups {
     /// `first` are the keys of the first granule, which has `rows` selected.
-    pub fn new(fields: &[FieldRef], first: &[KeyValues], rows: usize) -> Result<Self> {
+    pub fn new(first: &[KeyValues], rows: usize) -> Result<Self> {
         let codes_max = if first.len() == 1 { ENTRIES_PER_ROW_MAX * rows } else { PAIRED_ENTRIES_MAX };
-        let keys = fields.iter().zip(first).map(|(field, first)| Key::new(field, first, codes_max));
+        let keys = first.iter().map(|first| Key::new(first, codes_max));
         Ok(Self { keys: keys.collect::<Result<_>>()?, pairs: first.iter().skip(1).map(|_| Pairs::default()).collect() })
     }
 

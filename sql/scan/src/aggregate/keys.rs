@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::{Field, Schema};
 use datafusion::common::internal_datafusion_err;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
@@ -88,8 +88,9 @@ pub(super) enum Key {
 
 impl Key {
     /// `first` are the first values to come. Up to `codes_max` entries are numbered whether or not rows have them.
-    pub fn new(field: &FieldRef, first: &KeyValues, codes_max: usize) -> Result<Self> {
-        let data_type = field.data_type().clone();
+    pub fn new(first: &KeyValues, codes_max: usize) -> Result<Self> {
+        let (Vector::Constant(values) | Vector::Plain(values) | Vector::Coded { entries: values, .. }) = &first.values;
+        let data_type = values.data_type().clone();
         Ok(match (first.entries().cloned(), data_type.primitive_width()) {
             (Some(entries), _) if entries.len() <= codes_max => Self::Codes(entries),
             (Some(entries), _) => Self::SomeCodes { by_code: vec![0; entries.len()], entries, codes: Vec::new() },
@@ -97,9 +98,10 @@ impl Key {
             (_, Some(4)) => Self::Values(Box::new(IntegerKeys::<i32>::new(data_type))),
             (_, Some(8)) => Self::Values(Box::new(IntegerKeys::<i64>::new(data_type))),
             (_, Some(16)) if data_type.is_numeric() => Self::Values(Box::new(IntegerKeys::<i128>::new(data_type))),
-            _ => {
-                Self::Values(Box::new(new_group_values(Arc::new(Schema::new([field.clone()])), &GroupOrdering::None)?))
-            }
+            _ => Self::Values(Box::new(new_group_values(
+                Arc::new(Schema::new(vec![Field::new("key", data_type, true)])),
+                &GroupOrdering::None,
+            )?)),
         })
     }
 

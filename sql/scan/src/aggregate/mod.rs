@@ -1,6 +1,7 @@
 //! The scan that aggregates. It numbers the groups from dictionary codes, without touching their values, and emits
 //! partial states whenever a dictionary ends. `merge` joins those by value.
 
+mod composite;
 mod count;
 mod groups;
 mod ids;
@@ -15,12 +16,13 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
+use arrow::compute::FilterBuilder;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
+use self::composite::Composites;
 use self::count::count;
 use self::groups::Groups;
 use self::keys::KeyValues;
@@ -52,6 +54,7 @@ pub(crate) struct Call {
 
 pub(crate) struct AggregateWorker {
     schema: SchemaRef,
+    composites: Composites,
     keys: Vec<Operand>,
     /// `None` until a row comes.
     groups: Option<Groups>,
@@ -71,9 +74,11 @@ impl AggregateWorker {
         memory: MemoryReservation,
     ) -> Result<Self> {
         let is_grouped = !aggregation.keys.is_empty();
+        let (composites, keys) = Composites::split(&aggregation.keys, &scan.columns)?;
         Ok(Self {
-            keys: Operand::for_each(&aggregation.keys, scan)?,
-            groups: (!is_grouped).then(|| Groups::new(&[], &[], 0)).transpose()?,
+            composites,
+            keys: Operand::for_each(&keys, scan)?,
+            groups: (!is_grouped).then(|| Groups::new(&[], 0)).transpose()?,
             states: aggregation.calls.iter().map(|call| State::new(call, scan, is_grouped)).collect::<Result<_>>()?,
             sizes: Vec::new(),
             flushed: VecDeque::new(),
@@ -90,7 +95,7 @@ impl AggregateWorker {
         }
         let groups = match &mut self.groups {
             Some(groups) => groups,
-            none => none.insert(Groups::new(self.schema.fields(), &keys, granule.rows())?),
+            none => none.insert(Groups::new(&keys, granule.rows())?),
         };
         let mut assigned = groups.assign(keys, granule.rows())?;
         if groups.has_gaps() && self.states.iter().all(|state| state.group_sizes().is_none()) {
@@ -107,7 +112,7 @@ impl AggregateWorker {
 
     fn flush(&mut self) -> Result<()> {
         let Some(groups) = self.groups.take() else { return Ok(()) };
-        let (rows, sizes) = (groups.len(), std::mem::take(&mut self.sizes));
+        let (mut rows, sizes) = (groups.len(), std::mem::take(&mut self.sizes));
         let has_rows = groups.has_gaps().then(|| {
             let sizes = self.states.iter().find_map(State::group_sizes).unwrap_or(&sizes);
             BooleanArray::from(BooleanBuffer::collect_bool(rows, |group| sizes[group] > 0))
@@ -116,11 +121,12 @@ impl AggregateWorker {
         for state in &mut self.states {
             columns.extend(state.take()?);
         }
-        let mut flushed = batch(&self.schema, columns, rows)?;
-        if let Some(has_rows) = has_rows {
-            flushed = filter_record_batch(&flushed, &has_rows)?;
+        if let Some(has_rows) = has_rows.map(|has_rows| FilterBuilder::new(&has_rows).optimize().build()) {
+            rows = has_rows.count();
+            columns = columns.iter().map(|column| Ok(has_rows.filter(column)?)).collect::<Result<_>>()?;
         }
-        let rows = flushed.num_rows();
+        let states = columns.split_off(self.keys.len());
+        let flushed = batch(&self.schema, [self.composites.compute(&columns, rows)?, states].concat(), rows)?;
         self.flushed
             .extend((0..rows).step_by(BATCH_ROWS).map(|start| flushed.slice(start, BATCH_ROWS.min(rows - start))));
         self.memory.free();
