@@ -1,5 +1,6 @@
 """An operator dumps a database with pg_dump, and restores it into another."""
 
+import difflib
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,14 +37,19 @@ def databases(t: Target) -> Iterator[list[str]]:
             t.sql(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
 
+def same_lines(got: str, want: str) -> None:
+    if got != want:
+        raise AssertionError("\n".join(difflib.unified_diff(want.splitlines(), got.splitlines(), n=0)))
+
+
 def round_trip(t: Target, setup: str, probe: str, *flags: str) -> str:
     """The copy must have the same dump, and give the same answers to `probe`, which are returned."""
     with databases(t) as (source, copy):
         psql(source, setup)
         psql(copy, dump(source, *flags))
-        same(dump(copy, "--schema-only").splitlines(), dump(source, "--schema-only").splitlines())
+        same_lines(dump(copy, "--schema-only"), dump(source, "--schema-only"))
         answers = psql(source, probe)
-        same(psql(copy, probe).splitlines(), answers.splitlines())
+        same_lines(psql(copy, probe), answers)
         return answers
 
 

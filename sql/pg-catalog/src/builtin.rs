@@ -12,6 +12,14 @@ use drumlin_types::Type;
 /// They hold password verifiers.
 const FOR_SUPERUSERS: [&str; 2] = ["pg_authid", "pg_shadow"];
 
+/// What is neither PostgreSQL's nor stored here is listed as part of a built-in extension, which pg_dump leaves out.
+pub(crate) mod extension {
+    pub const OID: super::Oid = 13_999;
+    pub const NAME: &str = "drumlin";
+    pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+    pub const COMMENT: &str = "system tables and attached catalogs";
+}
+
 pub(crate) static BUILTIN_RELATIONS: LazyLock<Vec<Arc<Relation>>> = LazyLock::new(|| {
     let files = [
         (BuiltinSchema::PgCatalog, include_str!("../data/pg_catalog.txt")),

@@ -9,6 +9,7 @@ use drumlin_functions::{Call, Registry};
 use drumlin_types::{Result, Type, error, item_field, record_fields};
 
 use super::viewpoint;
+use crate::builtin::extension;
 use crate::rows::to_array;
 use crate::{Cell, acl};
 
@@ -20,6 +21,9 @@ pub(super) fn register(r: &mut Registry) {
         "pg_get_keywords() -> setof (word text, catcode \"char\", barelabel bool, catdesc text, baredesc text)",
         |call| sets(call, |_| Ok(keywords())),
     );
+    r.function("pg_available_extensions() -> setof (name name, default_version text, comment text)", |call| {
+        sets(call, |_| Ok(vec![[extension::NAME, extension::VERSION, extension::COMMENT].map(Cell::from).into()]))
+    });
     // No table has PostgreSQL's kind of partitions.
     r.function(
         "pg_partition_tree(regclass) -> setof (relid regclass, parentrelid regclass, isleaf bool, level int4)",

@@ -1,6 +1,8 @@
 //! Databases, schemas and roles, and the comments on everything.
 
-use drumlin_catalog::{FIRST_SUPERUSER, Oid, Role};
+use std::sync::Arc;
+
+use drumlin_catalog::{FIRST_SUPERUSER, Oid, Role, Schema};
 use drumlin_syntax::{ObjectKind, Options};
 use itertools::Itertools;
 
@@ -16,6 +18,20 @@ pub(super) fn namespaces(view: &Viewpoint, rows: &mut Rows) {
     for schema in view.schemas() {
         let acl = || view.acl(&schema.acl, schema.owner, ObjectKind::Schema);
         row!(rows, oid: schema.oid, nspname: &schema.name, nspowner: schema.owner, nspacl: acl());
+    }
+}
+
+/// pg_dump writes only the grants that differ from these, so they are the present ones of all that it cannot create.
+pub(super) fn initial_privileges(view: &Viewpoint, rows: &mut Rows) {
+    let is_given = |schema: &Arc<Schema>| schema.attachment.is_some() || view.catalog.schema(schema.oid).is_none();
+    let [namespace, class] = ["pg_namespace", "pg_class"].map(class_oid);
+    let schemas = view.schemas().filter(is_given);
+    let schemas =
+        schemas.map(|schema| (namespace, schema.oid, view.acl(&schema.acl, schema.owner, ObjectKind::Schema)));
+    let relations = view.relations().filter(|relation| !view.is_stored(relation));
+    let relations = relations.map(|found| (class, found.oid, view.acl(&found.acl, found.owner, found.object_kind())));
+    for (catalog, oid, acl) in schemas.chain(relations).filter(|(.., acl)| acl.is_some()) {
+        row!(rows, objoid: oid, classoid: catalog, privtype: 'i', initprivs: acl);
     }
 }
 

@@ -6,10 +6,9 @@ use itertools::Itertools;
 use super::classes::index_columns;
 use super::types::collation_of;
 use crate::builtin::class_oid;
+use crate::builtin::extension::{self, COMMENT, NAME, VERSION};
 use crate::definitions::{Rule, column_oid, constraints, term_column};
 use crate::{Rows, Viewpoint, row};
-
-const EXTENSION: Oid = 13_999;
 
 pub(super) fn indexes(view: &Viewpoint, rows: &mut Rows) {
     for (table, index) in view.indexes() {
@@ -67,16 +66,16 @@ pub(super) fn view_rules(view: &Viewpoint, rows: &mut Rows) {
     }
 }
 
-/// What is neither PostgreSQL's nor stored here is listed as part of a built-in extension, which pg_dump leaves out.
 pub(super) fn extensions(rows: &mut Rows) {
     row!(rows,
-        oid: EXTENSION, extname: "drumlin", extowner: FIRST_SUPERUSER, extnamespace: BuiltinSchema::PgCatalog.oid(),
-        extversion: env!("CARGO_PKG_VERSION"),
+        oid: extension::OID, extname: NAME, extowner: FIRST_SUPERUSER, extnamespace: BuiltinSchema::PgCatalog.oid(),
+        extversion: VERSION, name: NAME, default_version: VERSION, installed_version: VERSION, version: VERSION,
+        installed: true, comment: COMMENT,
     );
 }
 
 pub(super) fn dependencies(view: &Viewpoint, rows: &mut Rows) {
-    let [class, namespace, rule, constraint, default, extension] =
+    let [class, namespace, rule, constraint, default, extensions] =
         ["pg_class", "pg_namespace", "pg_rewrite", "pg_constraint", "pg_attrdef", "pg_extension"].map(class_oid);
     let mut add = |(classid, objid): (Oid, Oid), (refclassid, refobjid, column): (Oid, Oid, i16), kind: char| {
         row!(rows, classid: classid, objid: objid, refclassid: refclassid, refobjid: refobjid, refobjsubid: column, deptype: kind);
@@ -84,10 +83,10 @@ pub(super) fn dependencies(view: &Viewpoint, rows: &mut Rows) {
     for schema in
         view.schemas().filter(|schema| schema.oid == BuiltinSchema::System.oid() || schema.attachment.is_some())
     {
-        add((namespace, schema.oid), (extension, EXTENSION, 0), 'e');
+        add((namespace, schema.oid), (extensions, extension::OID, 0), 'e');
     }
     for relation in view.other_relations() {
-        add((class, relation.oid), (extension, EXTENSION, 0), 'e');
+        add((class, relation.oid), (extensions, extension::OID, 0), 'e');
     }
     for relation in view.stored_relations() {
         let oid = relation.oid;

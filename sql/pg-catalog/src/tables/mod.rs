@@ -14,7 +14,7 @@ use crate::{LiveTable, Rows, Viewpoint};
 
 pub(crate) fn lists_relations(catalog: &Relation) -> bool {
     catalog.schema == BuiltinSchema::InformationSchema.oid()
-        || matches!(catalog.name.as_str(), "pg_attribute" | "pg_class" | "pg_depend" | "pg_tables")
+        || matches!(catalog.name.as_str(), "pg_attribute" | "pg_class" | "pg_depend" | "pg_init_privs" | "pg_tables")
 }
 
 /// Whether a column's values change only when a definition does, and not with rows, sessions or time.
@@ -50,10 +50,11 @@ pub(crate) fn fill(catalog: &Relation, view: &Viewpoint, rows: &mut Rows) {
         "pg_default_acl" => access::default_privileges(view, rows),
         "pg_depend" => constraints::dependencies(view, rows),
         "pg_description" => access::descriptions(access::comments(view), rows),
-        "pg_extension" => constraints::extensions(rows),
+        "pg_extension" | "pg_available_extensions" | "pg_available_extension_versions" => constraints::extensions(rows),
         "pg_group" => access::groups(view, rows),
         "pg_index" => constraints::indexes(view, rows),
         "pg_indexes" | "pg_stat_all_indexes" | "pg_stat_user_indexes" => summaries::indexes(view, rows),
+        "pg_init_privs" => access::initial_privileges(view, rows),
         "pg_language" => types::languages(rows),
         "pg_locks" => view.live.fill(LiveTable::Locks, rows),
         "pg_matviews" => summaries::materialized_views(view, rows),
