@@ -29,7 +29,12 @@ pub(crate) struct Login {
 }
 
 /// Gives `None` for a client that only came to cancel another's statement.
-pub(crate) async fn log_in(server: &Server, socket: &mut Socket, address: SocketAddr) -> Step<Option<Login>> {
+pub(crate) async fn log_in(
+    server: &Server,
+    socket: &mut Socket,
+    address: SocketAddr,
+    local: SocketAddr,
+) -> Step<Option<Login>> {
     let mut startup = match socket.receive().await?.message {
         PgWireFrontendMessage::Startup(startup) => startup,
         PgWireFrontendMessage::CancelRequest(request) => {
@@ -62,10 +67,12 @@ pub(crate) async fn log_in(server: &Server, socket: &mut Socket, address: Socket
     })?;
     socket.send(&Authentication::Ok)?;
     let parameters = startup.parameters.into_iter().collect();
-    let session = server.engine.connect(Startup { parameters, client_address: Some(address) })?;
-    if socket.is_encrypted() {
-        session.note_encrypted();
-    }
+    let session = server.engine.connect(Startup {
+        parameters,
+        client_address: Some(address),
+        connections_max: server.options.connections_max.get(),
+    })?;
+    session.note_connection(local, socket.is_encrypted());
     Ok(Some(Login { session, permit }))
 }
 

@@ -85,8 +85,9 @@ async fn serve_client(server: Arc<Server>, stream: TcpStream, address: SocketAdd
         debug!(%address, "cannot set keepalive: {cause}");
     }
     let greet = async {
+        let local = stream.local_addr().ok()?;
         let mut socket = Socket::negotiate(stream, &server.options).await?;
-        match log_in(&server, &mut socket, address).await {
+        match log_in(&server, &mut socket, address, local).await {
             Ok(login) => Some((socket, login?)),
             Err(stop) => {
                 socket.close(stop).await;

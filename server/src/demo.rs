@@ -60,7 +60,7 @@ pub fn demo(flags: DemoFlags) -> Result<()> {
 
 async fn compare(engine: &Engine, parquet: &Path, rows: u32) -> Result<()> {
     let parameters = ["user", "database"].map(|name| (name.to_owned(), "postgres".to_owned())).into();
-    let session = &mut engine.connect(Startup { parameters, client_address: None })?;
+    let session = &mut engine.connect(Startup { parameters, client_address: None, connections_max: 1 })?;
     let path = format!("'{}'", parquet.to_string_lossy().replace('\'', "''"));
 
     println!("Writing {rows} sample log lines to {path} ...");

@@ -101,8 +101,8 @@ def merge_tree(t: Target) -> None:
       host LowCardinality(String), tiny Int8, big UInt64, maybe Nullable(UInt8), message String DEFAULT 'none',
       labels Map(String, Int32), ragged Array(Array(Int32)), pair Tuple(a Int32, b String), ip IPv4, plain int8,
       day Date MATERIALIZED toDate(at),
-      INDEX words message TYPE text(tokenizer = splitByNonAlpha),
-      INDEX hosts (host, tiny) TYPE bloom_filter(0.01) GRANULARITY 2, INDEX few tiny TYPE set(10)
+      INDEX few tiny TYPE set(10), INDEX hosts (host, tiny) TYPE bloom_filter(0.01) GRANULARITY 2,
+      INDEX words message TYPE text(tokenizer = splitByNonAlpha)
     ) ENGINE = MergeTree PARTITION BY toYYYYMM(at) PRIMARY KEY host ORDER BY (host, toStartOfHour(at))
       TTL at + INTERVAL '500 years' SETTINGS index_granularity = 1024;
     INSERT INTO logs VALUES ('2024-03-10 08:00:00.5', 'error', 'h', -1, 18446744073709551615, NULL, 'disk full',

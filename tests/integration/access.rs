@@ -255,7 +255,7 @@ fn a_user_does_not_see_anothers_statements_or_tables() {
         assert_eq!(ann.number(&format!("SELECT count(*) FROM {listing} = 'pay'")), 0);
     }
     assert_eq!(ann.text("SELECT last_value FROM pg_sequences"), "");
-    admin.run("COMMIT; GRANT pg_read_all_stats TO ann");
+    admin.run("COMMIT; GRANT pg_monitor TO ann");
     admin.run("BEGIN; ALTER ROLE ann PASSWORD 'marker'");
     assert_eq!(ann.text(seen), "0|1");
     assert!(ann.text(row).ends_with("|idle in transaction|127.0.0.1"));

@@ -12,6 +12,8 @@ pub const DATABASE_OWNER: Oid = 6171;
 pub const READ_ALL_DATA: Oid = 6181;
 pub const WRITE_ALL_DATA: Oid = 6182;
 pub const READ_ALL_STATS: Oid = 3375;
+/// A member of [`READ_ALL_STATS`], under the name that monitoring tools ask for.
+pub const MONITOR: Oid = 3373;
 pub const READ_SERVER_FILES: Oid = 4569;
 pub const WRITE_SERVER_FILES: Oid = 4570;
 pub const SIGNAL_BACKEND: Oid = 4200;
@@ -23,6 +25,7 @@ pub const PREDEFINED_ROLES: &[(Oid, &str)] = &[
     (READ_ALL_DATA, "pg_read_all_data"),
     (WRITE_ALL_DATA, "pg_write_all_data"),
     (READ_ALL_STATS, "pg_read_all_stats"),
+    (MONITOR, "pg_monitor"),
     (READ_SERVER_FILES, "pg_read_server_files"),
     (WRITE_SERVER_FILES, "pg_write_server_files"),
     (SIGNAL_BACKEND, "pg_signal_backend"),

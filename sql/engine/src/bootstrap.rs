@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use drumlin_catalog::{
-    Catalog, Database, FIRST_DATABASE, FIRST_PUBLIC_SCHEMA, FIRST_SUPERUSER, PREDEFINED_ROLES, Role, Schema,
-    ScramVerifier, remove, save,
+    Catalog, Database, FIRST_DATABASE, FIRST_PUBLIC_SCHEMA, FIRST_SUPERUSER, MONITOR, Membership, PREDEFINED_ROLES,
+    READ_ALL_STATS, Role, Schema, ScramVerifier, remove, save,
 };
 use drumlin_scan::store_error;
 use drumlin_store::{Store, Transaction};
@@ -63,7 +63,9 @@ fn create_first_objects(transaction: &mut Transaction, password: &str) -> Result
     };
     save(transaction, superuser)?;
     for (oid, name) in PREDEFINED_ROLES {
-        save(transaction, Role::new(*oid, (*name).to_owned()))?;
+        let statistics = Membership { role: READ_ALL_STATS, grantor: FIRST_SUPERUSER, admin: false, usable: true };
+        let member_of = if *oid == MONITOR { vec![statistics] } else { Vec::new() };
+        save(transaction, Role { member_of, ..Role::new(*oid, (*name).to_owned()) })?;
     }
     save(transaction, Database::new(FIRST_DATABASE, "postgres".to_owned(), FIRST_SUPERUSER))?;
     save(transaction, Schema::public(FIRST_PUBLIC_SCHEMA, FIRST_DATABASE))

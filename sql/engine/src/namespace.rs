@@ -131,7 +131,19 @@ impl Namespace {
     }
 
     pub fn relation(&self, name: &[String]) -> Result<Arc<Relation>> {
-        self.find_relation(name)?.ok_or_else(|| undefined_table(name))
+        if let Some(relation) = self.find_relation(name)? {
+            return Ok(relation);
+        }
+        let catalog = self.search(name, |schema, name| match schema {
+            PathEntry::Builtin(schema) => drumlin_pg_catalog::builtin_relation(*schema, name),
+            PathEntry::Stored(_) => None,
+        })?;
+        Err(match catalog {
+            Some(catalog) => {
+                error!(FEATURE_NOT_SUPPORTED, "\"{}\" is a system catalog, which only a query can name", catalog.name)
+            }
+            None => undefined_table(name),
+        })
     }
 
     /// An index that `CREATE INDEX` or a constraint made: its table and its OID.

@@ -4,7 +4,7 @@ use drumlin_catalog::{
     Catalog, Check, Column, ColumnValue, Index, IndexOrigin, Nulls, Oid, Relation, RelationKind, Term,
     clickhouse_type_name, storage_options,
 };
-use drumlin_syntax::{quote_identifier, quote_literal};
+use drumlin_syntax::{Expression, quote_identifier, quote_literal};
 use drumlin_types::{DECIMAL_DIGITS_MAX, Type};
 use itertools::Itertools;
 use sqlparser::ast::Expr;
@@ -88,12 +88,18 @@ impl Constraint<'_> {
                 )
             }
             Rule::Check(check) => {
-                let condition = if is_pretty { check.condition.to_string() } else { format!("({})", check.condition) };
+                let condition = if is_pretty { check.condition.to_string() } else { parenthesized(&check.condition) };
                 format!("CHECK ({condition}){}", if check.validated { "" } else { " NOT VALID" })
             }
             Rule::NotNull(column) => format!("NOT NULL {}", quote_identifier(&column.name)),
         }
     }
+}
+
+/// In one pair of parentheses, so that a dump of a restored dump is the same.
+pub(crate) fn parenthesized(expression: &Expression) -> String {
+    let has_them = expression.tree().is_ok_and(|tree| matches!(**tree, Expr::Nested(_)));
+    if has_them { expression.to_string() } else { format!("({expression})") }
 }
 
 pub(crate) fn term_column<'a>(table: &'a Relation, term: &Term) -> Option<&'a Column> {
@@ -106,7 +112,7 @@ pub(crate) fn term_text(table: &Relation, term: &Term) -> String {
         None if term.expression.tree().is_ok_and(|tree| matches!(**tree, Expr::Function(_))) => {
             term.expression.to_string()
         }
-        None => format!("({})", term.expression),
+        None => parenthesized(&term.expression),
     }
 }
 
@@ -153,7 +159,8 @@ impl Viewpoint {
             include_clause(table, index),
             match &index.origin {
                 IndexOrigin::Skip { method } => format!(" TYPE {method} GRANULARITY {}", index.granularity),
-                IndexOrigin::Postgres { predicate: Some(found), .. } => format!(" WHERE ({})", found.condition),
+                IndexOrigin::Postgres { predicate: Some(found), .. } =>
+                    format!(" WHERE {}", parenthesized(&found.condition)),
                 IndexOrigin::Postgres { predicate: None, .. } => String::new(),
             },
         )

@@ -35,6 +35,7 @@ pub trait Live: Send + Sync {
     /// Cancels the statement of a session, or ends the session. False if there is no such session.
     fn signal(&self, pid: i32, terminate: bool) -> Result<bool>;
     fn client_address(&self) -> Option<SocketAddr>;
+    fn server_address(&self) -> Option<SocketAddr>;
     /// In microseconds since 1970.
     fn server_started_at(&self) -> i64;
     /// A number that changes when a definition does.

@@ -155,6 +155,10 @@ impl Live for Running {
         self.session.client_address
     }
 
+    fn server_address(&self) -> Option<SocketAddr> {
+        self.session.monitor.lock().server_address
+    }
+
     fn server_started_at(&self) -> i64 {
         self.server.started_at
     }

@@ -1,5 +1,6 @@
 //! What sessions show of themselves in `pg_stat_activity`, `pg_prepared_statements` and `pg_cursors`.
 
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -29,6 +30,7 @@ struct Entry {
 
 /// Times are in microseconds since 1970.
 pub(crate) struct Monitor {
+    pub server_address: Option<SocketAddr>,
     pub is_encrypted: bool,
     connected_at: i64,
     /// The text and the start of the running statement, or else of the last.
@@ -43,6 +45,7 @@ pub(crate) struct Monitor {
 impl Monitor {
     pub fn new() -> Self {
         Self {
+            server_address: None,
             is_encrypted: false,
             connected_at: now_micros(),
             statement: None,

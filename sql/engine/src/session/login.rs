@@ -21,6 +21,8 @@ pub struct Startup {
     /// All of the startup packet: `user`, `database`, `options`, and settings.
     pub parameters: Vec<(String, String)>,
     pub client_address: Option<SocketAddr>,
+    /// The server's limit, to be shown as `max_connections`.
+    pub connections_max: usize,
 }
 
 impl Session {
@@ -75,7 +77,7 @@ impl Session {
             bail!(FEATURE_NOT_SUPPORTED, "replication connections are not supported");
         }
 
-        let mut settings = Settings::new(role.oid)?;
+        let mut settings = Settings::new(role.oid)?.with_fact("max_connections", startup.connections_max);
         let mut warnings = Vec::new();
         // A stored setting that no longer works must not lock its role out.
         for (name, value) in database.settings.iter().chain(&role.settings) {

@@ -179,9 +179,10 @@ impl Session {
         self.transactions.status()
     }
 
-    /// Tells `pg_stat_ssl` that the client has TLS.
-    pub fn note_encrypted(&self) {
-        self.handle.monitor.lock().is_encrypted = true;
+    /// Tells the catalogs where the client has reached the server, and whether with TLS.
+    pub fn note_connection(&self, server_address: std::net::SocketAddr, is_encrypted: bool) {
+        let mut monitor = self.handle.monitor.lock();
+        (monitor.server_address, monitor.is_encrypted) = (Some(server_address), is_encrypted);
     }
 
     /// Tells `pg_stat_activity` that the session waits for its client.

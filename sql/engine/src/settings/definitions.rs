@@ -161,6 +161,7 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
     fact("fsync", "on"),
     fact("lc_collate", "C"),
     fact("lc_ctype", "C.UTF-8"),
+    fact("max_connections", ""),
     fact("max_function_args", "100"),
     fact("max_identifier_length", "63"),
     fact("max_index_keys", "32"),

@@ -32,7 +32,7 @@ impl SessionSettings {
                 },
             );
             match definition.kind {
-                Kind::ReadOnly => row!(rows, + category: "Preset Options", context: "internal"),
+                Kind::ReadOnly => row!(rows, + category: "Preset Options", context: "internal", source: "default"),
                 Kind::Bool => row!(rows, + vartype: "bool"),
                 Kind::Choice { supported, .. } => row!(rows, + vartype: "enum", enumvals: supported.to_vec()),
                 Kind::Number { min, max, units } => row!(rows, +

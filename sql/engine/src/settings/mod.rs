@@ -119,6 +119,12 @@ impl Settings {
         })
     }
 
+    /// Gives a read-only setting the value that the server was started with.
+    pub fn with_fact(mut self, name: &str, value: impl ToString) -> Self {
+        self.texts.insert(name.to_owned(), value.to_string());
+        self
+    }
+
     /// A setting as SHOW prints it. `name` is folded.
     pub fn show(&self, catalog: &Catalog, name: &str) -> Option<String> {
         match name {

@@ -1,5 +1,7 @@
 //! Sizes, encodings, sessions and the state of the server.
 
+use std::net::SocketAddr;
+
 use drumlin_catalog::{Oid, Relation};
 use drumlin_functions::{Call, Registry};
 use drumlin_types::{Result, Type, bail};
@@ -26,14 +28,8 @@ pub(super) fn register(r: &mut Registry) {
         Some(stored_table(view, oid).map_or(0, |table| view.live.table_size(table).rows as i64))
     });
     of_oid(r, "pg_sequence_last_value(regclass) -> int8", |view, oid| view.last_value(view.relation(oid)?));
-    r.function("inet_client_addr() -> inet", |call| {
-        let address = viewpoint(call)?.live.client_address().map(|address| address.ip().to_string());
-        to_array(vec![Cell::from(address); call.rows()], &Type::Inet)
-    })
-    .stable();
-    of_nothing(r, "inet_client_port() -> int4", |view| {
-        view.live.client_address().map(|address| i32::from(address.port()))
-    });
+    endpoint(r, "client", |view| view.live.client_address());
+    endpoint(r, "server", |view| view.live.server_address());
     of_nothing(r, "pg_jit_available() -> bool", |_| false);
     r.function("pg_encoding_max_length(int4) -> int4", |call| call.map1(|code: i32| (code == UTF8).then_some(4_i32)));
     of_nothing(r, "pg_is_in_recovery() -> bool", |_| false);
@@ -53,6 +49,20 @@ pub(super) fn register(r: &mut Registry) {
         };
         r.function(&format!("{signature} -> bool"), signal).volatile();
     }
+}
+
+/// Declares the functions that give one end of the connection.
+fn endpoint(r: &mut Registry, side: &str, find: fn(&Viewpoint) -> Option<SocketAddr>) {
+    r.function(&format!("inet_{side}_addr() -> inet"), move |call| {
+        let address = find(viewpoint(call)?).map(|address| address.ip().to_string());
+        to_array(vec![Cell::from(address); call.rows()], &Type::Inet)
+    })
+    .stable();
+    r.function(&format!("inet_{side}_port() -> int4"), move |call| {
+        let port = find(viewpoint(call)?).map(|address| i32::from(address.port()));
+        call.map_rows(|_| port)
+    })
+    .stable();
 }
 
 fn stored_table(view: &Viewpoint, oid: Oid) -> Option<&Relation> {

@@ -7,7 +7,7 @@ use super::classes::index_columns;
 use super::types::collation_of;
 use crate::builtin::class_oid;
 use crate::builtin::extension::{self, COMMENT, NAME, VERSION};
-use crate::definitions::{Rule, column_oid, constraints, term_column};
+use crate::definitions::{Rule, column_oid, constraints, parenthesized, term_column};
 use crate::{Rows, Viewpoint, row};
 
 pub(super) fn indexes(view: &Viewpoint, rows: &mut Rows) {
@@ -29,7 +29,7 @@ pub(super) fn indexes(view: &Viewpoint, rows: &mut Rows) {
             indcollation: terms().map(|(_, column)| column.map_or(0, |column| collation_of(&column.ty))).collect_vec(),
             indclass: vec![0; index.terms.len()], indoption: options,
             indexprs: (!expressions.is_empty()).then_some(expressions),
-            indpred: index.predicate().map(|predicate| format!("({})", predicate.condition)),
+            indpred: index.predicate().map(|predicate| parenthesized(&predicate.condition)),
         );
     }
 }
@@ -48,7 +48,7 @@ pub(super) fn table_constraints(view: &Viewpoint, rows: &mut Rows) {
                     row!(rows, + contype: if is_primary { 'p' } else { 'u' }, conindid: index.oid, connoinherit: true);
                 }
                 Rule::Check(check) => {
-                    row!(rows, + contype: 'c', convalidated: check.validated, conbin: format!("({})", check.condition));
+                    row!(rows, + contype: 'c', convalidated: check.validated, conbin: parenthesized(&check.condition));
                 }
                 Rule::NotNull(_) => row!(rows, + contype: 'n'),
             }

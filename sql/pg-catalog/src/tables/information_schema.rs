@@ -5,7 +5,7 @@ use drumlin_syntax::ObjectKind;
 use drumlin_types::Type;
 
 use super::types::COLLATIONS;
-use crate::definitions::{Constraint, Rule, constraints, declared_type};
+use crate::definitions::{Constraint, Rule, constraints, declared_type, parenthesized};
 use crate::{Rows, Viewpoint, acl, row};
 
 const TEXT_BYTES_MAX: u32 = 1 << 30;
@@ -239,7 +239,7 @@ fn check_constraints(view: &Viewpoint, rows: &mut Rows) {
     for (table, constraint) in visible_constraints(view) {
         let clause = match constraint.rule {
             Rule::Key { .. } => continue,
-            Rule::Check(check) => format!("({})", check.condition),
+            Rule::Check(check) => parenthesized(&check.condition),
             Rule::NotNull(column) => format!("{} IS NOT NULL", column.name),
         };
         constraint_row(view, rows, table, &constraint);

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Use Apache Superset in a real browser: connect it to Drumlin, pick the logs table, and draw a time-series chart.
 
-usage: superset_chart.py BINARY LOGS.parquet OUT.png      (bench/make_logs.py writes the logs)
+usage: superset_chart.py BINARY LOGS.parquet OUT.png      (make_logs.py writes the logs)
 needs: chromium on PATH, and in this Python's environment:
        pip install 'apache-superset==6.1.*' psycopg2-binary rich cachetools flask-caching==2.3.1 playwright psycopg
 
@@ -24,11 +24,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from bench.launch import Server, launch
+from launch import Server, launch
 from playwright.sync_api import Page, expect, sync_playwright
 from psycopg import ClientCursor
 
-WORKLOAD = tomllib.loads((Path(__file__).parent / "bench/logs.toml").read_text())
+WORKLOAD = tomllib.loads((Path(__file__).parent / "logs.toml").read_text())
 PASSWORD = secrets.token_hex(12)
 WAIT_MS = 120_000
 BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
