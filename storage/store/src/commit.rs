@@ -2,8 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use drumlin_part::Rows;
+use foldhash::HashSet;
 use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex};
 
@@ -18,6 +20,11 @@ use crate::{ClientId, Error, Result, TableId, Version};
 
 const LONE_COMMITS_MIN: u32 = 8;
 
+/// A sync costs as much processor time as several inserts. Where many clients write, the committer therefore waits a
+/// moment for half of them, while the other half keeps the processor busy. They are counted over this many commits.
+const COUNTED_COMMITS: u32 = 256;
+const GROUP_WAIT_MAX: Duration = Duration::from_micros(500);
+
 #[derive(Default)]
 pub(crate) struct Queue {
     state: Mutex<QueueState>,
@@ -30,6 +37,10 @@ struct QueueState {
     is_closed: bool,
     /// The client of the last commit, and how many in a row it has made.
     streak: (ClientId, u32),
+    writers: HashSet<ClientId>,
+    counted_commits: u32,
+    /// How many requests are worth waiting for.
+    group_size: usize,
 }
 
 /// It owns the transaction's locks, so they outlast the commit even if the caller stops waiting.
@@ -40,37 +51,49 @@ struct Request {
 }
 
 impl Queue {
-    /// Follow it with [`Self::wake`], or with [`Shared::commit_waiting`] to do the work on this thread.
-    pub fn push(&self, changes: Changes, locks: Locks) -> impl Future<Output = Result<()>> + use<> {
+    /// Unless it `wakes` the committer, follow it with [`Shared::commit_waiting`] to do the work on this thread.
+    pub fn push(&self, changes: Changes, locks: Locks, wakes: bool) -> impl Future<Output = Result<()>> + use<> {
         let (reply, replied) = oneshot::channel();
         let mut state = self.state.lock();
         if !state.is_closed {
             state.requests.push(Request { changes, locks, reply });
         }
+        let is_awaited = state.requests.len() == 1 || state.requests.len() >= state.group_size;
+        drop(state);
+        if wakes && is_awaited {
+            self.changed.notify_one();
+        }
         async { replied.await.unwrap_or(Err(Error::Closed)) }
     }
 
     /// Counts a commit of `client`, and returns whether no other client has committed lately.
-    pub fn is_alone(&self, client: ClientId) -> bool {
-        let (last, count) = &mut self.state.lock().streak;
+    pub fn note_writer(&self, client: ClientId) -> bool {
+        let state = &mut *self.state.lock();
+        state.writers.insert(client);
+        state.counted_commits = (state.counted_commits + 1) % COUNTED_COMMITS;
+        if state.counted_commits == 0 {
+            state.group_size = state.writers.drain().count() / 2;
+        }
+        let (last, count) = &mut state.streak;
         *count = if std::mem::replace(last, client) == client { count.saturating_add(1) } else { 0 };
         *count >= LONE_COMMITS_MIN
     }
 
-    pub fn wake(&self) {
-        self.changed.notify_one();
-    }
-
     pub fn close(&self) {
         self.state.lock().is_closed = true;
-        self.wake();
+        self.changed.notify_one();
     }
 
     /// Returns false once the queue is closed and empty.
     fn wait(&self) -> bool {
         let mut state = self.state.lock();
         self.changed.wait_while(&mut state, |state| state.requests.is_empty() && !state.is_closed);
-        !state.requests.is_empty()
+        let is_small = |state: &mut QueueState| state.requests.len() < state.group_size && !state.is_closed;
+        if self.changed.wait_while_for(&mut state, is_small, GROUP_WAIT_MAX).timed_out() {
+            // The others are idle, or wait for the locks of these.
+            state.group_size = state.requests.len();
+        }
+        !(state.requests.is_empty() && state.is_closed)
     }
 }
 

@@ -4,15 +4,16 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, Int32Array, NullArray, Scalar};
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, Int32Array, Int64Array, NullArray, Scalar};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{concat, is_null};
+use arrow::compute::{cast, concat, is_null};
 use arrow::datatypes::Int32Type;
 use datafusion::logical_expr::Expr;
 use drumlin_catalog::{Column, ColumnValue, Nulls, Privileges};
+use drumlin_functions::SessionHooks;
 use drumlin_part::Rows;
 use drumlin_scan::part_error;
-use drumlin_types::{ColumnWriter, Error, Result, Subject, error, zero_value};
+use drumlin_types::{ColumnWriter, Error, Result, Subject, Type, bail, error, zero_value};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -79,6 +80,10 @@ impl Completer {
                 {
                     continue;
                 }
+                if is_absent && let Some(drawn) = self.draw(definition, rows)? {
+                    columns[position] = drawn;
+                    continue;
+                }
                 let default = self.compiled(&self.columns[position].default, &self.table.defaults[position].expr)?;
                 columns[position] = match is_absent {
                     true => default.evaluate(&columns, rows)?,
@@ -92,6 +97,23 @@ impl Completer {
             }
         }
         Ok(columns)
+    }
+
+    /// The next values of a `serial` or identity column, without the cost of compiling a call.
+    fn draw(&self, column: &Column, rows: usize) -> Result<Option<ArrayRef>> {
+        let (
+            Some(ColumnValue::NextValue { sequence } | ColumnValue::Identity { sequence, .. }),
+            Type::SmallInt | Type::Integer | Type::BigInt,
+        ) = (&column.value, &column.ty)
+        else {
+            return Ok(None);
+        };
+        let values = Int64Array::from(self.run.scope.next_values(&sequence.to_string(), rows)?);
+        let narrowed = cast(&values, &column.ty.arrow())?;
+        if narrowed.null_count() > 0 {
+            bail!(NUMERIC_VALUE_OUT_OF_RANGE, "{} out of range", column.ty.name());
+        }
+        Ok(Some(narrowed))
     }
 
     fn compiled<'a>(&self, cell: &'a OnceLock<Compiled>, expr: &Expr) -> Result<&'a Compiled> {

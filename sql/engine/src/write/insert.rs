@@ -31,7 +31,7 @@ impl Insert {
                 let values = values.iter().map(|value| run.compile(value, plan.schema().as_arrow()));
                 let values = Some(values.collect::<Result<_>>()?);
                 if self.on_conflict.is_none() && self.returning.is_none() {
-                    load(cx, &completer, run.plan(plan).await?, values).await?
+                    Box::pin(load(cx, &completer, run.plan(plan).await?, values)).await?
                 } else {
                     let converter = Converter { completer: completer.clone(), values };
                     let mut sink = self.sink(cx, &completer);
@@ -53,7 +53,7 @@ impl Insert {
             upsert: self
                 .on_conflict
                 .as_ref()
-                .map(|on_conflict| Upsert::new(&mut cx.transaction, completer, on_conflict)),
+                .map(|on_conflict| Box::new(Upsert::new(&mut cx.transaction, completer, on_conflict))),
             writer: TableWriter::new(&mut cx.transaction, completer.clone(), None),
             count: 0,
         }
@@ -61,7 +61,7 @@ impl Insert {
 }
 
 struct Sink<'a> {
-    upsert: Option<Upsert<'a>>,
+    upsert: Option<Box<Upsert<'a>>>,
     writer: TableWriter,
     count: u64,
 }
@@ -70,7 +70,7 @@ impl Sink<'_> {
     async fn push(&mut self, cx: &mut StatementContext, mut rows: Rows, returned: &mut Returned<'_>) -> Result<()> {
         let mut replaced = vec![];
         if let Some(upsert) = &mut self.upsert {
-            (rows, replaced) = upsert.resolve(&mut cx.transaction, rows).await?;
+            (rows, replaced) = Box::pin(upsert.resolve(&mut cx.transaction, rows)).await?;
         }
         self.count += rows.len() as u64;
         returned.push(Some(&rows), &replaced, rows.len())?;

@@ -12,6 +12,7 @@ mod bind;
 mod complete;
 mod copy;
 mod direct;
+mod feed;
 mod insert;
 mod load;
 mod lock;
@@ -120,7 +121,7 @@ pub(crate) async fn execute(
     let contested =
         write.steps().filter(|step| !matches!(step.action, Action::Insert(_))).flat_map(Step::tables).next();
     let outcome = match contested.filter(|_| !cx.scope.settings.repeatable_read) {
-        Some(table) => execute_until_unopposed(cx, write, parameters, table).await?,
+        Some(table) => Box::pin(execute_until_unopposed(cx, write, parameters, table)).await?,
         None => execute_once(cx, write, parameters).await?,
     };
     cx.transaction.spill().await.map_err(store_error)?;

@@ -4,13 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::take;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use drumlin_planner::QueryPlanner;
-use drumlin_types::Result;
+use drumlin_types::{Result, Type};
 
 use super::slot::{Slots, batch_with};
 use crate::scope::Scope;
@@ -43,7 +43,8 @@ impl Run {
     }
 
     pub async fn plan(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        self.planner().plan(plan, &self.parameters).await
+        // Boxed, here and elsewhere, to keep small the future that a single-row write allocates and moves.
+        Box::pin(self.planner().plan(plan, &self.parameters)).await
     }
 
     pub async fn stream(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
@@ -58,9 +59,18 @@ impl Run {
                 let number = placeholder.id.strip_prefix('$').and_then(|number| number.parse::<usize>().ok());
                 number.and_then(|number| self.parameters.get(number.checked_sub(1)?))
             }
+            // The commonest default of all, and not worth making a planner for.
+            Expr::ScalarFunction(call) if call.name() == "now" && call.args.is_empty() => {
+                let DataType::Timestamp(_, zone) = Type::TIMESTAMPTZ.arrow() else { return self.evaluate(expr) };
+                return Ok(ScalarValue::TimestampMicrosecond(Some(self.scope.transaction_time), zone));
+            }
             _ => None,
         };
-        known.cloned().map_or_else(|| self.planner().evaluate(expr, &self.parameters), Ok)
+        known.cloned().map_or_else(|| self.evaluate(expr), Ok)
+    }
+
+    fn evaluate(&self, expr: &Expr) -> Result<ScalarValue> {
+        self.planner().evaluate(expr, &self.parameters)
     }
 
     /// Compiles an expression without subqueries, for rows with the columns of `schema`.

@@ -151,9 +151,9 @@ impl Step {
     ) -> Result<(u64, Vec<RecordBatch>)> {
         match &self.action {
             Action::Insert(insert) => insert.execute(cx, run).await,
-            Action::Modify(modify) => modify.execute(cx, run, touched).await,
+            Action::Modify(modify) => Box::pin(modify.execute(cx, run, touched)).await,
             Action::Lock(locking) => {
-                let batches = locking.execute(cx, run).await?;
+                let batches = Box::pin(locking.execute(cx, run)).await?;
                 Ok((batches.iter().map(|batch| batch.num_rows() as u64).sum(), batches))
             }
         }

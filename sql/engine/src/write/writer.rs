@@ -1,6 +1,6 @@
 //! Takes a statement's new rows to the store, checking unique keys on the way.
 //!
-//! A few rows go to the commit log. More are gathered into runs, and each run is written as parts on a thread of its
+//! A few rows go to the commit log. More are cut into runs, and each run is written as parts on a thread of its
 //! own while the statement goes on.
 
 use std::collections::VecDeque;
@@ -15,14 +15,12 @@ use tokio::task::{JoinError, JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::complete::Completer;
+use super::feed::Feed;
 use crate::scope::Scope;
 use crate::table::{OpenTable, UniqueKey};
 
 /// Rows go to the log while they fill no more than a granule and take no more than this.
 const LOGGED_BYTES_MAX: usize = 1 << 20;
-
-const RUN_ROWS_MAX: usize = 1 << 20;
-const RUN_BYTES_MAX: usize = 64 << 20;
 
 /// Rows on their way to the store.
 #[derive(Default)]
@@ -92,9 +90,10 @@ pub(super) struct TableWriter {
     running: VecDeque<JoinHandle<Result<NewParts>>>,
     /// Kept from the transaction for now, so that checks of keys do not meet the statement's own rows.
     written: Vec<NewParts>,
-    pending_memory: Reservation,
     unchecked_memory: Reservation,
+    /// Set once the rows are too many for the log. It is dropped first, so that an abandoned run is not written.
     stop: Option<Stop>,
+    feed: Option<Feed>,
     /// After a unique violation, the failing row's position in the rows that were checked together.
     pub failed_row: Option<usize>,
 }
@@ -113,15 +112,14 @@ impl TableWriter {
             let check = transaction.key_check(table.relation.oid, table.layout.clone(), key.columns.clone());
             Key { number, check, unchecked: vec![] }
         });
-        let memory = || Reservation::new(completer.run.scope.activity.memory());
         Self {
             keys: keys.collect(),
             pending: Pending::default(),
             running: VecDeque::new(),
             written: vec![],
-            pending_memory: memory(),
-            unchecked_memory: memory(),
+            unchecked_memory: Reservation::new(completer.run.scope.activity.memory()),
             stop: None,
+            feed: None,
             failed_row: None,
             completer,
         }
@@ -179,37 +177,38 @@ impl TableWriter {
         }
         self.completer.run.scope.activity.add_written(rows.len() as u64, rows.bytes() as u64);
         self.pending.push(rows);
-        if self.pending.suits_log(&self.completer.table.layout) {
+        if self.stop.is_none() && self.pending.suits_log(&self.completer.table.layout) {
             return Ok(());
         }
-        let is_short_of_memory = self.pending_memory.resize(self.pending.bytes).is_err();
-        if is_short_of_memory || self.pending.rows >= RUN_ROWS_MAX || self.pending.bytes >= RUN_BYTES_MAX {
-            let threads = if is_short_of_memory { 1 } else { self.completer.run.scope.threads() };
-            self.wait_until_running(threads.saturating_sub(1)).await?;
-            self.start_run(transaction);
+        Box::pin(self.feed_pending(transaction)).await
+    }
+
+    async fn feed_pending(&mut self, transaction: &mut Transaction) -> Result<()> {
+        let (scope, table) = (self.completer.run.scope.clone(), self.completer.table.clone());
+        for mut rows in std::mem::take(&mut self.pending).pieces {
+            while !rows.is_empty() {
+                let feed = self.feed.get_or_insert_with(|| {
+                    let cancel = self.stop.get_or_insert_with(|| Stop::new(&scope)).cancel.clone();
+                    let (feed, run) =
+                        Feed::start(&scope, transaction.loader(table.relation.oid, table.layout.clone(), cancel));
+                    self.running.push_back(run);
+                    feed
+                });
+                let sent = feed.room.min(rows.len());
+                if !feed.send(rows.slice(0, sent)) {
+                    let unfinished_max = if feed.is_short_of_memory { 0 } else { scope.threads() };
+                    self.feed = None;
+                    self.wait_until_running(unfinished_max).await?;
+                }
+                rows = rows.slice(sent, rows.len() - sent);
+            }
         }
         Ok(())
     }
 
-    fn start_run(&mut self, transaction: &Transaction) {
-        let (scope, table) = (&self.completer.run.scope, &self.completer.table);
-        let cancel = self.stop.get_or_insert_with(|| Stop::new(scope)).cancel.clone();
-        let mut loader = transaction.loader(table.relation.oid, table.layout.clone(), cancel);
-        let pieces = std::mem::take(&mut self.pending).pieces;
-        let memory = std::mem::replace(&mut self.pending_memory, Reservation::new(scope.activity.memory()));
-        self.running.push_back(scope.server.runtime.spawn_blocking(move || {
-            // The part writer accounts for the rows from here on.
-            drop(memory);
-            pieces
-                .into_iter()
-                .try_for_each(|rows| loader.write(rows))
-                .and_then(|()| loader.finish())
-                .map_err(store_error)
-        }));
-    }
-
     async fn wait_until_running(&mut self, runs: usize) -> Result<()> {
-        while self.running.len() > runs
+        // A thread that has ended early has failed.
+        while (self.running.len() > runs || self.running.front().is_some_and(JoinHandle::is_finished))
             && let Some(run) = self.running.pop_front()
         {
             self.written.push(run.await.map_err(thread_error)??);
@@ -228,15 +227,11 @@ impl TableWriter {
     }
 
     async fn hand_over(&mut self, transaction: &mut Transaction) -> Result<()> {
-        let table = self.completer.table.clone();
-        if !self.pending.pieces.is_empty() {
-            if self.stop.is_none() && self.pending.suits_log(&table.layout) {
-                return transaction
-                    .insert(table.relation.oid, &table.layout, &std::mem::take(&mut self.pending).pieces)
-                    .map_err(store_error);
-            }
-            self.start_run(transaction);
+        let (table, few) = (&self.completer.table, std::mem::take(&mut self.pending).pieces);
+        if !few.is_empty() {
+            transaction.insert(table.relation.oid, &table.layout, &few).map_err(store_error)?;
         }
+        self.feed = None;
         self.wait_until_running(0).await?;
         self.written.drain(..).for_each(|parts| transaction.add_parts(parts));
         Ok(())

@@ -5,6 +5,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef};
 use hashbrown::HashMap;
 
+use super::StoredColumn;
+use super::pages::PageReader;
+use crate::encoding::ordinal::Number;
+use crate::format::{Extremes, Form};
 use crate::index::unique;
 use crate::rows::{concat_arrays, conform, take_rows};
 use crate::{
@@ -77,7 +81,28 @@ impl Part {
     fn candidates(&self, layout: &Arc<TableLayout>, columns: &[ColumnId], keys: &[ArrayRef]) -> Result<Vec<u32>> {
         let index = layout.indexes.iter().find(|index| index.kind == IndexKind::Unique && index.columns == columns);
         let (mut hashes, mut filter, mut rows) = (None, None, vec![]);
+        let ordinals = keys.first().and_then(sorted_ordinals);
+        let is_sort_key = self.is_sorted_by(layout) && layout.plain_key_prefix().take(1).eq(columns.iter().copied());
         for segment in self.segments() {
+            if let Some(ordinals) = &ordinals
+                && let Some(column) = segment.column(layout, columns[0])?
+                && let Some(granules) = granules_around(&column, ordinals)
+                && (is_sort_key || granules.is_empty())
+            {
+                let mut pages = PageReader::new(column);
+                for (granule, wanted) in granules {
+                    let (stored, nulls) = pages.ordinals(granule, None)?;
+                    // NULLs come last.
+                    let stored = &stored[..stored.len() - nulls.map_or(0, |nulls| nulls.null_count())];
+                    let first = segment.first_row(granule);
+                    for ordinal in wanted {
+                        let equal = stored.partition_point(|other| other < ordinal)
+                            ..stored.partition_point(|other| other <= ordinal);
+                        rows.extend(equal.map(|row| first + row as u32));
+                    }
+                }
+                continue;
+            }
             if let Some(entry) = index.and_then(|index| segment.index_entry(index)) {
                 let hashes = match &mut hashes {
                     Some(hashes) => hashes,
@@ -102,6 +127,29 @@ impl Part {
         }
         Ok(rows)
     }
+}
+
+/// `None` unless equal values have equal ordinals. A NULL adds an arbitrary one.
+fn sorted_ordinals(keys: &ArrayRef) -> Option<Vec<i64>> {
+    let (number, mut ordinals) = (Number::of(keys.data_type())?, vec![]);
+    if keys.data_type().is_floating() || !number.append_ordinals(keys, &mut ordinals) {
+        return None;
+    }
+    ordinals.sort_unstable();
+    ordinals.dedup();
+    Some(ordinals)
+}
+
+/// The granules whose bounds enclose some of the ordinals, each with those. It costs far less than binding a filter.
+fn granules_around<'a>(column: &StoredColumn, sorted: &'a [i64]) -> Option<Vec<(usize, &'a [i64])>> {
+    let (Form::Numbers, Extremes::Integers(bounds)) = (column.head().form, &column.head().granules.extremes) else {
+        return None;
+    };
+    let enclosed = |(granule, (min, max)): (usize, &(i64, i64))| {
+        let inside = sorted.get(sorted.partition_point(|key| key < min)..sorted.partition_point(|key| key <= max))?;
+        (!inside.is_empty()).then_some((granule, inside))
+    };
+    Some(bounds.iter().enumerate().filter_map(enclosed).collect())
 }
 
 fn each_column_matches(columns: &[ColumnId], keys: &[ArrayRef]) -> Result<Filter> {

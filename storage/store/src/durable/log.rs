@@ -22,6 +22,9 @@ const HEADER_BYTES: usize = 32;
 const GROWTH_BYTES_MIN: u64 = 16 << 10;
 const GROWTH_BYTES_MAX: u64 = 1 << 20;
 
+/// Linux caches a large write in large pages, and each later sync then has a whole one to go through.
+static ZEROS: [u8; 4096] = [0; 4096];
+
 pub(super) struct LogWriter {
     path: PathBuf,
     file: Box<dyn FileWriter>,
@@ -45,11 +48,14 @@ impl LogWriter {
 
     /// After a failure the record may or may not be on disk, and the file must not be written again.
     pub fn append(&mut self, sequence: u64, body: &[u8]) -> Result<()> {
-        let mut record = encode_record(sequence, self.written_bytes, body);
+        let record = encode_record(sequence, self.written_bytes, body);
         let end = self.written_bytes + record.len() as u64;
         if end > self.allocated_bytes {
-            self.allocated_bytes = end + end.clamp(GROWTH_BYTES_MIN, GROWTH_BYTES_MAX);
-            record.resize((self.allocated_bytes - self.written_bytes) as usize, 0);
+            let grown_bytes = end + end.clamp(GROWTH_BYTES_MIN, GROWTH_BYTES_MAX);
+            self.allocated_bytes = grown_bytes.next_multiple_of(ZEROS.len() as u64);
+            for offset in (end.next_multiple_of(ZEROS.len() as u64)..self.allocated_bytes).step_by(ZEROS.len()) {
+                self.file.write_at(offset, &ZEROS).map_err(Error::io(&self.path))?;
+            }
         }
         self.file.write_at(self.written_bytes, &record).map_err(Error::io(&self.path))?;
         self.file.sync().map_err(Error::io(&self.path))?;

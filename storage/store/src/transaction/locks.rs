@@ -376,7 +376,7 @@ impl Locks {
                 }
             }
             match deadline {
-                Some(deadline) => timeout_at(deadline, released).await.map_err(|_| Error::LockTimeout)?,
+                Some(deadline) => Box::pin(timeout_at(deadline, released)).await.map_err(|_| Error::LockTimeout)?,
                 None => released.await,
             }
         }

@@ -17,6 +17,16 @@ use crate::state::change::TableChange;
 use crate::store::{Shared, run_blocking};
 use crate::{ClientId, Error, Loader, Lock, LockMode, Metadata, NewParts, Result, RowSet, TableData, TableId, Version};
 
+/// A single row that keeps no more than this alive is not worth copying.
+const LEAN_ROW_BYTES_MAX: usize = 16 << 10;
+
+fn is_lean_row(rows: &Rows, layout: &TableLayout) -> bool {
+    let found = rows.columns().iter().map(|(id, array)| (*id, array.data_type()));
+    rows.len() == 1
+        && found.eq(layout.columns.iter().map(|column| (column.id, &column.data_type)))
+        && rows.bytes() <= LEAN_ROW_BYTES_MAX
+}
+
 /// Dropping a transaction rolls it back.
 pub struct Transaction {
     shared: Arc<Shared>,
@@ -164,7 +174,10 @@ impl Transaction {
 
     /// Inserts a few rows, which reach the disk in the commit's log record. Use a [`Loader`] for many.
     pub fn insert(&mut self, table: TableId, layout: &Arc<TableLayout>, pieces: &[Rows]) -> Result<()> {
-        let rows = Rows::concat(layout, pieces)?;
+        let rows = match pieces {
+            [only] if is_lean_row(only, layout) => only.clone(),
+            _ => Rows::concat(layout, pieces)?,
+        };
         if rows.is_empty() {
             return Ok(());
         }
@@ -203,7 +216,7 @@ impl Transaction {
                 }
                 loader.finish()
             });
-            self.add_parts(parts.await?);
+            self.add_parts(Box::pin(parts).await?);
             self.table_mut(table).own.buffers.clear();
         }
         Ok(())
@@ -289,7 +302,7 @@ impl Transaction {
             Some(write_delay(&self.shared.options, newest.table(id)?, &changes.own))
         };
         if let Some(delay) = self.changes.tables.iter().filter_map(delay).max().filter(|delay| !delay.is_zero()) {
-            tokio::time::sleep(delay).await;
+            Box::pin(tokio::time::sleep(delay)).await;
         }
     }
 
@@ -299,30 +312,29 @@ impl Transaction {
     /// saves two thread switches each.
     pub async fn commit(self) -> Result<()> {
         let is_small = self.has_changes() && self.changes.tables.values().all(|table| table.fate == Fate::Kept);
-        let is_alone = |client| self.shared.queue.is_alone(client) && !self.shared.journal.is_locked();
+        let is_alone = |client| self.shared.queue.note_writer(client) && !self.shared.journal.is_locked();
         if is_small && self.locks.client.is_some_and(is_alone) {
             return self.commit_blocking();
         }
-        let Some((shared, committed)) = self.enqueue() else { return Ok(()) };
-        shared.queue.wake();
+        let Some((_, committed)) = self.enqueue(true) else { return Ok(()) };
         committed.await
     }
 
     /// Like [`Self::commit`], but syncs the log on this thread.
     pub fn commit_blocking(self) -> Result<()> {
-        let Some((shared, committed)) = self.enqueue() else { return Ok(()) };
+        let Some((shared, committed)) = self.enqueue(false) else { return Ok(()) };
         shared.commit_waiting();
         futures::executor::block_on(committed)
     }
 
     /// Lets go of the snapshot first, so that the files of a dropped table are gone when the commit returns.
-    fn enqueue(self) -> Option<(Arc<Shared>, impl Future<Output = Result<()>>)> {
+    fn enqueue(self, wakes_committer: bool) -> Option<(Arc<Shared>, impl Future<Output = Result<()>>)> {
         if !self.has_changes() {
             return None;
         }
         let Self { shared, changes, locks, snapshot, view, .. } = self;
         drop((snapshot, view));
-        let committed = shared.queue.push(changes, locks);
+        let committed = shared.queue.push(changes, locks, wakes_committer);
         Some((shared, committed))
     }
 }

@@ -8,7 +8,9 @@ use memchr::{memchr2, memchr3};
 use super::BINARY_SIGNATURE;
 use super::options::{Options, Syntax};
 
-const CHUNK_BYTES: usize = 512 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
+/// Clients rarely send more at once, so a buffer with this much to spare need not grow.
+const MESSAGE_BYTES: usize = 128 << 10;
 const RECORD_BYTES_MAX: usize = 512 << 20;
 
 const END_MARKER: &[u8] = b"\\.";
@@ -105,7 +107,8 @@ impl Splitter {
                 Found::Partial => break,
             }
         }
-        let rest = self.buffer.split_off(start);
+        let mut rest = Vec::with_capacity(if is_last { 0 } else { CHUNK_BYTES + MESSAGE_BYTES });
+        rest.extend_from_slice(&self.buffer[start..]);
         Ok(Chunk { bytes: std::mem::replace(&mut self.buffer, rest), records })
     }
 
