@@ -11,6 +11,7 @@ mod command;
 mod dialect;
 mod grammar;
 mod lexer;
+mod locking;
 mod names;
 mod respell;
 mod secrets;
@@ -20,6 +21,7 @@ mod tests;
 
 pub use command::*;
 pub use grammar::{parse, parse_columns};
+pub use locking::{query_locks_rows, statement_locks_rows};
 pub use names::{NAME_BYTES_MAX, fold, parse_name, quote_identifier, quote_literal, split_list, truncate_name};
 pub use secrets::{HIDDEN, holds_remote_credentials, mask_secrets, mask_unparsed};
 pub use stored::{Expression, QueryText};

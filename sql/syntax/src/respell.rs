@@ -366,6 +366,7 @@ impl Around<'_> {
             NOT if next == LIKE && self.is_quantifier(1) => ("!~~", 1),
             NOT if next == ILIKE && self.is_quantifier(1) => ("!~~*", 1),
             AT if is_word(self.next(0), "local") => ("AT TIME ZONE current_setting('TimeZone')", 1),
+            INSERT if next == DEFAULT && keyword(self.next(1)) == VALUES => ("INSERT VALUES (DEFAULT)", 2),
             FOR if next == NO && keyword(self.next(1)) == KEY => ("FOR", 2),
             FOR if next == KEY && keyword(self.next(1)) == SHARE => ("FOR", 1),
             FOR if next == READ && keyword(self.next(1)) == ONLY => ("", 2),

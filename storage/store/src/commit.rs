@@ -105,6 +105,7 @@ pub(crate) struct Draft {
     changes: Vec<Change>,
     added_files: Vec<Arc<PartFile>>,
     removed_files: Vec<Arc<PartFile>>,
+    drops_table: bool,
     /// Rows for buffers. They are held back so that a table's rows from all transactions make one change.
     appends: Vec<(TableId, Vec<Rows>)>,
 }
@@ -117,6 +118,7 @@ impl Draft {
     pub fn push(&mut self, change: Change) -> Result<()> {
         match &change {
             Change::ResetTable(id) | Change::DropTable(id) => {
+                self.drops_table |= self.version.table(*id).is_some();
                 self.appends.retain(|(table, _)| table != id);
                 self.removed_files.extend(self.version.table(*id).into_iter().flat_map(|table| table.files()).cloned());
             }
@@ -192,7 +194,8 @@ impl Shared {
         }
         draft.changes.extend(self.counters.lock().take_unlogged());
 
-        let appended = journal.append(draft.version.sequence, &draft.changes, &draft.added_files);
+        let makes_room = draft.drops_table || (draft.added_files.is_empty() && !draft.removed_files.is_empty());
+        let appended = journal.append(draft.version.sequence, &draft.changes, &draft.added_files, makes_room);
         appended.inspect_err(|_| self.counters.lock().mark_all_unlogged())?;
         when_durable();
         draft.dropped_counters.iter().for_each(|&id| self.counters.lock().set(id, None));

@@ -46,6 +46,7 @@ fn options_and_bad_lines_are_read_as_postgresql_reads_them() {
         ("CSV WHERE id <> 0", b"0,a\n1,b\n", "1=b"),
         ("(FORMAT csv, ON_ERROR ignore, REJECT_LIMIT 1)", b"x,a\ny,b\n", "22P02 COPY t, line 2, column id: \"y\""),
         ("(FORMAT csv, HEADER match)", b"s,id\n", "22P04 COPY t, line 1: \"s,id\""),
+        ("(FORMAT csv, HEADER match)", b"", "22P04 COPY t, line 1"),
         ("CSV HEADER", b"id,s\n1,a\nx,b\n", "22P02 COPY t, line 3, column id: \"x\""),
         ("CSV", b"1,a\n2\n", "22P04 COPY t, line 2: \"2\""),
         ("CSV", b"1,a,b\n", "22P04 COPY t, line 1: \"1,a,b\""),

@@ -202,7 +202,8 @@ fn contended_writes_lose_nothing_and_do_not_fail() {
         "INSERT INTO t VALUES (3, 1) ON CONFLICT (id) DO UPDATE SET n = t.n + 1",
         "OPTIMIZE TABLE t FINAL",
         take_job,
-        take_job,
+        "UPDATE jobs SET takers = takers + 1 \
+         FROM (SELECT id FROM jobs WHERE takers = 0 LIMIT 1 FOR UPDATE SKIP LOCKED) next WHERE jobs.id = next.id",
     ];
     thread::scope(|scope| {
         for write in writes {

@@ -342,7 +342,8 @@ impl Reader {
 fn writes(query: &ast::Query) -> bool {
     let is_write = |query: &ast::Query| {
         matches!(*query.body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_))
-            || !query.locks.is_empty()
     };
-    is_write(query) || query.with.iter().flat_map(|with| &with.cte_tables).any(|cte| is_write(&cte.query))
+    is_write(query)
+        || query.with.iter().flat_map(|with| &with.cte_tables).any(|cte| is_write(&cte.query))
+        || crate::query_locks_rows(query)
 }

@@ -82,9 +82,9 @@ pub(crate) fn run(shared: &Arc<Shared>, lane: Lane) {
 }
 
 fn cut_log(shared: &Shared) -> Result<()> {
-    shared.with_journal(|journal| match journal.log_bytes() > shared.options.log_bytes_max {
-        true => shared.checkpoint(journal),
-        false => Ok(()),
+    shared.with_journal(|journal| {
+        journal.keep_reserve();
+        if journal.log_bytes() > shared.options.log_bytes_max { shared.checkpoint(journal) } else { Ok(()) }
     })
 }
 

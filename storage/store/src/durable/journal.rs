@@ -21,6 +21,7 @@ pub(crate) struct Journal {
     checkpoint_sequence: u64,
     /// The parts of a record whose write failed. It may yet be on disk, until a new log file supersedes it.
     doubtful_files: Vec<Arc<PartFile>>,
+    has_reserve: bool,
     _lock: File,
 }
 
@@ -35,7 +36,15 @@ impl Journal {
         // A server must start on a full disk, or nobody could drop a table to make room.
         let metadata_store =
             load().inspect_err(|error| tracing::warn!(%error, "could not open the metadata store")).ok();
-        Self { folder, log: None, metadata_store, checkpoint_sequence, doubtful_files: vec![], _lock: lock }
+        Self {
+            folder,
+            log: None,
+            metadata_store,
+            checkpoint_sequence,
+            doubtful_files: vec![],
+            has_reserve: false,
+            _lock: lock,
+        }
     }
 
     /// Writes a first checkpoint, its empty log and the format file.
@@ -51,11 +60,17 @@ impl Journal {
     }
 
     /// Makes the record after `last_sequence` durable. `new_files` are the parts that it adds.
-    pub fn append(&mut self, last_sequence: u64, changes: &[Change], new_files: &[Arc<PartFile>]) -> Result<()> {
+    pub fn append(
+        &mut self,
+        last_sequence: u64,
+        changes: &[Change],
+        new_files: &[Arc<PartFile>],
+        makes_room: bool,
+    ) -> Result<()> {
         let body = postcard::to_stdvec(changes).map_err(Error::internal)?;
-        let makes_room = || changes.iter().any(|change| matches!(change, Change::ResetTable(_) | Change::DropTable(_)));
         match self.write_record(last_sequence, &body, new_files) {
-            Err(Error::Part(error)) if error.is_disk_full() && makes_room() && self.folder.release_reserve() => {
+            Err(Error::Part(error)) if error.is_disk_full() && makes_room && self.folder.release_reserve() => {
+                self.has_reserve = false;
                 self.write_record(last_sequence, &body, new_files)
             }
             written => written,
@@ -101,7 +116,13 @@ impl Journal {
         if self.metadata_store.is_none() {
             self.metadata_store = Some(MetadataStore::open(&self.folder.metadata, version)?);
         }
-        self.folder.fill_reserve()
+        self.keep_reserve();
+        Ok(())
+    }
+
+    /// Sets room aside for the next record that makes room, as soon as the disk has some.
+    pub fn keep_reserve(&mut self) {
+        self.has_reserve = self.has_reserve || self.folder.fill_reserve().is_ok();
     }
 
     fn write_checkpoint(&mut self, version: &Version, counters: Vec<Change>) -> Result<()> {

@@ -199,6 +199,7 @@ async fn a_disk_without_any_room_still_opens_and_lets_a_table_be_dropped() {
     let store = open(folder.path(), Arc::new(disk.clone())).unwrap();
     assert_eq!(contents(&store), before);
     assert!(Step::Insert(2, 0).run(&store).await.unwrap_err().to_string().contains("storage"));
+    Step::Create(3).run(&store).await.unwrap_err();
     Step::Drop(1).run(&store).await.unwrap();
     Step::Insert(2, 0).run(&store).await.unwrap();
     assert_eq!(contents(&store), Step::Insert(2, 0).after(&Step::Drop(1).after(&before)));

@@ -1,5 +1,6 @@
 //! FOR UPDATE and FOR SHARE. The query is bound with one more output per locked table: the address of its row.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use drumlin_binder::{Column, Table, ident_name, object_name};
@@ -7,7 +8,7 @@ use drumlin_catalog::Privileges;
 use drumlin_scan::ROW_ADDRESS;
 use drumlin_store::LockMode;
 use drumlin_types::{Error, Result, SqlState, Type, bail, error};
-use sqlparser::ast::{self, Expr, GroupByExpr, Ident, SetExpr, TableFactor};
+use sqlparser::ast::{self, Expr, GroupByExpr, Ident, SetExpr, TableFactor, VisitMut, VisitorMut};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
@@ -72,8 +73,9 @@ impl WriteBinder<'_> {
             }
         }
 
-        let query =
+        let mut query =
             ast::Query { with: None, locks: vec![], body: Box::new(SetExpr::Select(addressed)), ..query.clone() };
+        self.lift_locking_subqueries(&mut query)?;
         let kept = self.names.tables.borrow().len();
         self.names.tables.borrow_mut().extend(sources);
         let bound = self.binder.query(&query);
@@ -87,28 +89,47 @@ impl WriteBinder<'_> {
         Ok(Step { verb: "SELECT", is_light: false, action, columns: Some(bound.columns), result_slot: self.new_slot() })
     }
 
-    /// Makes steps of the locking subqueries in a condition such as `id = (SELECT ... FOR UPDATE SKIP LOCKED)`.
-    /// They run once, before the statement, so they cannot refer to its rows.
-    #[recursive::recursive]
-    pub(super) fn lift_locking_subqueries(&mut self, condition: &mut Expr) -> Result<()> {
-        match condition {
-            Expr::BinaryOp { left, right, .. } | Expr::AnyOp { left, right, .. } => {
-                self.lift_locking_subqueries(left)?;
-                self.lift_locking_subqueries(right)
+    /// Makes steps of the locking subqueries inside `node`, such as `id = (SELECT ... FOR UPDATE SKIP LOCKED)`.
+    pub(super) fn lift_locking_subqueries(&mut self, node: &mut impl VisitMut) -> Result<()> {
+        node.visit(&mut Lifter { binder: self, enclosing_withs: 0 }).break_value().map_or(Ok(()), Err)
+    }
+
+    fn lift(&mut self, query: &mut ast::Query) -> Result<()> {
+        let step = self.locking(query).map_err(|error| match error.state {
+            SqlState::UNDEFINED_COLUMN | SqlState::UNDEFINED_TABLE => {
+                error.with_hint("A subquery that locks rows runs first, so it cannot refer to the statement around it.")
             }
-            Expr::Nested(inner) => self.lift_locking_subqueries(inner),
-            Expr::Subquery(query) | Expr::In { target: ast::InTarget::Subquery(query), .. }
-                if !query.locks.is_empty() && query.with.is_none() =>
-            {
-                let step = self.locking(query)?;
-                let name = format!("locked rows {}", step.result_slot);
-                let reader = Parser::new(&PostgreSqlDialect {})
-                    .try_with_sql(&format!("SELECT * FROM \"{name}\""))
-                    .and_then(|mut parser| parser.parse_query());
-                *query = reader.map_err(|error| error!(INTERNAL_ERROR, "{error}"))?;
-                self.add_cte(name, &[], step)
-            }
-            _ => Ok(()),
+            _ => error,
+        })?;
+        let name = format!("locked rows {}", step.result_slot);
+        let reader = Parser::new(&PostgreSqlDialect {})
+            .try_with_sql(&format!("SELECT * FROM \"{name}\""))
+            .and_then(|mut parser| parser.parse_query());
+        *query = *reader.map_err(|error| error!(INTERNAL_ERROR, "{error}"))?;
+        self.add_cte(name, &[], step)
+    }
+}
+
+struct Lifter<'b, 'a> {
+    binder: &'b mut WriteBinder<'a>,
+    /// A lifted query would not see their names. It is left for the binder to refuse.
+    enclosing_withs: usize,
+}
+
+impl VisitorMut for Lifter<'_, '_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        self.enclosing_withs += usize::from(query.with.is_some());
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        let is_lifted = self.enclosing_withs == 0 && !query.locks.is_empty();
+        self.enclosing_withs -= usize::from(query.with.is_some());
+        match is_lifted.then(|| self.binder.lift(query)) {
+            Some(Err(error)) => ControlFlow::Break(error),
+            _ => ControlFlow::Continue(()),
         }
     }
 }

@@ -6,6 +6,7 @@ mod merge;
 mod target;
 mod update;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use drumlin_binder::{Binder, Column, Constant, Relation, Resolver, Rows, Table, View, ident_name, plan};
 use drumlin_functions::Registry;
+use drumlin_syntax::statement_locks_rows;
 use drumlin_types::{Result, Type, bail};
 use sqlparser::ast::{self, SetExpr, Statement};
 
@@ -103,7 +105,9 @@ impl WriteBinder<'_> {
             Statement::Query(query) => {
                 query.with.as_ref().map_or(Ok(()), |with| self.with(with))?;
                 let Some(step) = self.step_in(query)? else {
-                    let bound = self.binder.query(&ast::Query { with: None, ..ast::Query::clone(query) })?;
+                    let mut query = ast::Query { with: None, ..ast::Query::clone(query) };
+                    self.lift_locking_subqueries(&mut query)?;
+                    let bound = self.binder.query(&query)?;
                     return Ok((Body::Query(bound.plan), Some(bound.columns)));
                 };
                 step
@@ -180,7 +184,11 @@ impl WriteBinder<'_> {
     }
 
     fn step(&mut self, statement: &Statement) -> Result<Step> {
-        match statement {
+        let mut statement = Cow::Borrowed(statement);
+        if statement_locks_rows(&statement) {
+            self.lift_locking_subqueries(statement.to_mut())?;
+        }
+        match &*statement {
             Statement::Insert(insert) => self.insert(insert),
             Statement::Update(update) => self.update(update),
             Statement::Delete(delete) => self.delete(delete),

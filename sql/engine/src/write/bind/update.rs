@@ -101,9 +101,8 @@ impl WriteBinder<'_> {
             let others = self.binder.from(others)?;
             rows = self.binder.join(rows, others, JoinType::Inner, None)?;
         }
-        if let Some(mut condition) = condition.cloned() {
-            self.lift_locking_subqueries(&mut condition)?;
-            rows = self.binder.filter(rows, &condition)?;
+        if let Some(condition) = condition {
+            rows = self.binder.filter(rows, condition)?;
         }
         Ok((rows, columns))
     }

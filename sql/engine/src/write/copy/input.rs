@@ -10,7 +10,7 @@ use drumlin_types::{Result, error};
 use tokio::task::JoinHandle;
 
 use super::decode::{Decoded, Decoder};
-use super::options::{LogVerbosity, Options, Syntax};
+use super::options::{Header, LogVerbosity, Options, Syntax};
 use super::records::{Chunk, Splitter};
 use crate::context::StatementContext;
 use crate::table::OpenTable;
@@ -127,6 +127,9 @@ impl State {
     async fn finish(mut self: Box<Self>) -> Result<String> {
         let last = self.splitter.cut(true);
         self.accept(last).await?;
+        if self.decoder.options.header == Header::Matched && self.splitter.next_line == 1 {
+            return Err(self.decoder.at_line(error!(BAD_COPY_FILE_FORMAT, "the header line is missing"), 1, ""));
+        }
         self.write_until_decoding(0).await?;
         self.writer.finish(&mut self.cx.transaction).await?;
         self.cx.transaction.spill().await.map_err(store_error)?;
