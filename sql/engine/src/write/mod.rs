@@ -58,6 +58,7 @@ pub(crate) struct BoundWrite {
     body: Body,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a statement has few, and the largest is the commonest")]
 enum Body {
     Step(Step),
     Query(LogicalPlan),

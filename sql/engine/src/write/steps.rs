@@ -31,6 +31,7 @@ pub(super) struct Step {
     pub is_light: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a statement has few, and the largest is the commonest")]
 pub(super) enum Action {
     Insert(Insert),
     Modify(Modify),
@@ -59,6 +60,7 @@ pub(super) struct LockedTable {
     pub policy: Option<NonBlock>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a statement has few")]
 pub(super) enum Source {
     /// One row of expressions, which needs no plan.
     Row { values: Vec<Expr> },
