@@ -93,7 +93,7 @@ pub struct ColumnHead {
     /// One per granule, except for text, which finds its own blocks.
     pub pages: Vec<Page>,
     pub granules: Summary,
-    /// The primary index, for the columns of a compound key.
+    /// The primary index, for the columns of a compound key or a curve.
     pub key_zones: Option<Summary>,
 }
 

@@ -14,8 +14,9 @@ use crate::{BlockSource, Error, Result, TextQuery, TextSearch};
 /// A new buffer of rebuilt values starts beyond this size, which keeps offsets within a view's 31 bits.
 const BUFFER_BYTES_MAX: usize = 1 << 30;
 
-/// A view holds a value up to this long in itself.
-const INLINE_BYTES_MAX: usize = 12;
+/// Rows are rebuilt this many at a time. The first of them tell how much room to make for the rest, up to a limit.
+const STEP_ROWS: usize = 256;
+const RESERVED_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LengthUnit {
@@ -55,20 +56,26 @@ impl TextReader {
 
     pub fn read(&mut self, granule: usize, rows: Option<&[u32]>) -> Result<StringViewArray> {
         let (range, nulls) = self.locate(granule, rows)?;
-        let count = rows.map_or(range.len(), <[u32]>::len);
-        let (mut views, mut buffers, mut text) = (Vec::with_capacity(count), Vec::new(), Vec::new());
-        for index in 0..count {
-            let start = text.len();
-            self.cursor.append(range.start + rows.map_or(index, |rows| rows[index] as usize), &mut text)?;
-            views.push(make_view(&text[start..], buffers.len() as u32, start as u32));
-            if text.len() - start <= INLINE_BYTES_MAX {
-                text.truncate(start);
-            } else if text.len() > BUFFER_BYTES_MAX {
-                u32::try_from(text.len()).map_err(|_| Error::TooLarge("a value"))?;
-                buffers.push(Buffer::from_vec(std::mem::take(&mut text)));
+        let rows = rows_in_segment(range, rows);
+        let (mut text, mut ends) = (Vec::new(), Vec::with_capacity(rows.len()));
+        for step in rows.chunks(STEP_ROWS) {
+            self.cursor.append_all(step, &mut text, &mut ends)?;
+            if ends.len() == STEP_ROWS {
+                text.reserve((text.len() * (rows.len() / STEP_ROWS)).min(RESERVED_BYTES_MAX));
             }
         }
-        buffers.extend((!text.is_empty()).then(|| Buffer::from_vec(text)));
+        let (text, mut views, mut buffers) = (Buffer::from_vec(text), Vec::with_capacity(rows.len()), Vec::new());
+        let (mut buffer_start, mut start) = (0, 0);
+        for end in ends {
+            if start - buffer_start > BUFFER_BYTES_MAX {
+                buffers.push(text.slice_with_length(buffer_start, start - buffer_start));
+                buffer_start = start;
+            }
+            u32::try_from(end - buffer_start).map_err(|_| Error::TooLarge("a value"))?;
+            views.push(make_view(&text[start..end], buffers.len() as u32, (start - buffer_start) as u32));
+            start = end;
+        }
+        buffers.push(text.slice(buffer_start));
         // SAFETY: each view was made from the bytes that it points at. They are UTF-8, being a concatenation of pieces
         // that were validated when their dictionary pages were decoded. Validating again would add a quarter to the time.
         Ok(unsafe { StringViewArray::new_unchecked(views.into(), buffers, nulls) })
@@ -77,11 +84,7 @@ impl TextReader {
     /// The rows as they are stored, for a merge.
     pub fn read_encoded(&mut self, granule: usize, rows: Option<&[u32]>) -> Result<EncodedRows> {
         let range = self.cursor.column.granule_range(granule, rows)?;
-        let rows = match rows {
-            Some(rows) => rows.iter().map(|row| range.start as u32 + row).collect(),
-            None => (range.start as u32..range.end as u32).collect(),
-        };
-        Ok(EncodedRows { column: self.cursor.column.clone(), rows })
+        Ok(EncodedRows { column: self.cursor.column.clone(), rows: rows_in_segment(range, rows).into() })
     }
 
     /// The lengths of values, which are stored apart from them.
@@ -118,5 +121,12 @@ impl TextReader {
             None => nulls,
         });
         Ok((range, nulls))
+    }
+}
+
+fn rows_in_segment(granule: Range<usize>, rows: Option<&[u32]>) -> Vec<u32> {
+    match rows {
+        Some(rows) => rows.iter().map(|row| granule.start as u32 + row).collect(),
+        None => (granule.start as u32..granule.end as u32).collect(),
     }
 }

@@ -163,7 +163,7 @@ impl SegmentFilter {
     }
 
     /// Where a leading key column changes inside a granule, the later ones start again, and their bounds say little.
-    /// The primary index has bounds for the stretches between the changes.
+    /// So it is where a curve jumps. The primary index has bounds for the stretches between.
     fn apply_key_zones(&mut self, key_leaves: &[usize]) -> Result<()> {
         let granules: Vec<usize> = (0..self.verdicts.len()).filter(|&g| self.verdicts[g] == Verdict::Some).collect();
         if granules.is_empty() {

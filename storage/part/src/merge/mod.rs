@@ -176,7 +176,7 @@ impl Merger<'_> {
             let order = sort(&source, source.rows(), &unindexed.key, &self.scales, self.cancel)?;
             let mut part = self.start_part(&unindexed, files)?;
             let decoded_bytes = (order.len() * self.row_bytes) as u64;
-            part.push(EncodedSegment::new(&unindexed, &source, &order, decoded_bytes, self.cancel)?)?;
+            part.push(EncodedSegment::new(&unindexed, &self.scales, &source, &order, decoded_bytes, self.cancel)?)?;
             stretches.push(SortedStretch::new(first_rank, runs.len(), &order));
             runs.push(MergeInput { part: part.finish(self.resources, false)?, deleted: None });
             first_rank += order.len() as u32;
@@ -189,8 +189,9 @@ impl Merger<'_> {
         let (layout, cancel, row_bytes) = (self.layout, self.cancel, self.row_bytes);
         let mut files = UnfinishedFiles::new(self.resources.disk.clone());
         let mut part = self.start_part(layout, &mut files)?;
+        let scales = &self.scales[..];
         let mut planner = Planner {
-            order: MergeOrder::new(layout, &self.scales, runs, cancel)?,
+            order: MergeOrder::new(layout, scales, runs, cancel)?,
             live: runs.iter().map(LiveRows::new).collect(),
             targets: vec![RoaringBitmap::new(); runs.len()],
             planned_rows: 0,
@@ -204,7 +205,7 @@ impl Merger<'_> {
                 encoding.drain(..usize::from(encoding.len() == parallel)).try_for_each(&mut write)?;
                 encoding.push_back(scope.spawn(move || {
                     let (source, decoded_bytes) = (SliceSource::new(layout, slices, cancel), order.len() * row_bytes);
-                    EncodedSegment::new(layout, &source, &order, decoded_bytes as u64, cancel)
+                    EncodedSegment::new(layout, scales, &source, &order, decoded_bytes as u64, cancel)
                 }));
             }
             encoding.into_iter().try_for_each(write)

@@ -48,6 +48,19 @@ fn a_dictionary_knows_which_granules_hold_a_value() {
 }
 
 #[test]
+fn a_granule_across_a_jump_of_the_curve_is_read_only_for_its_own_cells() {
+    let (layout, rows) = table(vec![integers((0..64).map(|row| row / 8)), integers((0..64).map(|row| row % 8))]);
+    let key = vec![KeyElement::Curve { curve: Curve::ZOrder, columns: vec![0, 1] }];
+    let (folder, layout) = (Folder::new(), Arc::new(TableLayout { granule_rows: 12, key, ..layout }));
+    let part = &folder.write(&layout, &rows)[0];
+    // The third granule ends the second quadrant and starts the third, so its bounds span the whole second column.
+    for (x, y) in (0..64).map(|cell| (cell / 8, cell % 8)) {
+        let cell = Filter::And(vec![equals(0, integers([x])), equals(1, integers([y]))]);
+        assert_eq!(steps(part, &layout, &cell), [("PrimaryKey".into(), 1)], "at {x}, {y}");
+    }
+}
+
+#[test]
 fn a_curve_serves_both_columns_despite_skew_and_drift() {
     for curve in [Curve::ZOrder, Curve::Hilbert] {
         let (folder, mut rng) = (Folder::new(), StdRng::seed_from_u64(0));

@@ -13,6 +13,7 @@ mod paths;
 mod sort;
 mod summary;
 mod writer;
+mod zones;
 
 pub(crate) use buffer::ColumnBuffer;
 pub(crate) use data::ColumnData;

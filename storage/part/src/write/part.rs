@@ -1,6 +1,5 @@
 //! Writes one part, a segment at a time.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::new_empty_array;
@@ -8,10 +7,11 @@ use rayon::prelude::*;
 
 use super::column::{ColumnJob, EncodedColumn};
 use super::drafted::{DraftedColumn, TextBuffer};
+use super::zones::key_zones;
 use super::{ColumnData, TextPiece};
 use crate::curve::CurveScale;
 use crate::file::{EncodedExtent, NewFile};
-use crate::format::{ColumnEntry, Footer, IndexEntry, KEY_ZONES, PathEntry, SegmentEntry};
+use crate::format::{ColumnEntry, Footer, IndexEntry, PathEntry, SegmentEntry};
 use crate::{Cancel, ColumnId, DocumentFormat, DocumentPath, Index, Part, Resources, Result, Rows, TableLayout, index};
 
 const SEGMENT_ROWS_MAX: usize = 1 << 20;
@@ -106,12 +106,13 @@ impl EncodedSegment {
     /// The rows of `source` that `order` names, in that order.
     pub fn new(
         layout: &TableLayout,
+        scales: &[CurveScale],
         source: &dyn Source,
         order: &[u32],
         decoded_bytes: u64,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let (granule_rows, zones) = (layout.rows_per_granule(), key_zones(layout, source, order)?);
+        let (granule_rows, zones) = (layout.rows_per_granule(), key_zones(layout, scales, source, order)?);
         let job = ColumnJob { order, granule_rows, key_zones: None, text_index: None, cancel };
         let encode_column = |&(id, _): &(ColumnId, _)| {
             let key_zones = zones.as_deref().filter(|_| layout.key_columns().any(|key| key == id));
@@ -152,35 +153,4 @@ impl EncodedSegment {
 
 fn map_all<T: Sync, U: Send>(items: &[T], is_parallel: bool, map: impl Fn(&T) -> Result<U> + Sync) -> Result<Vec<U>> {
     if is_parallel { items.par_iter().with_max_len(1).map(&map).collect() } else { items.iter().map(map).collect() }
-}
-
-/// Cuts each granule where the first key column that changes in it leaves its first value and reaches its last.
-/// `None` if the key has no later column that would gain from this.
-fn key_zones(layout: &TableLayout, source: &dyn Source, order: &[u32]) -> Result<Option<Vec<Range<usize>>>> {
-    let leading = layout.plain_key_prefix().take(layout.key.len().saturating_sub(1));
-    let leading = leading.map(|id| source.column(id)).collect::<Result<Vec<_>>>()?;
-    if leading.is_empty() {
-        return Ok(None);
-    }
-    let equalities: Vec<_> = leading.iter().map(|column| column.equality()).collect();
-    let (mut zones, mut start) = (vec![], 0);
-    for rows in order.chunks(layout.rows_per_granule()) {
-        let (first, last, end) = (rows[0], rows[rows.len() - 1], start + rows.len());
-        let cut: [_; KEY_ZONES] = match equalities.iter().find(|are_equal| !are_equal(first, last)) {
-            None => std::array::from_fn(|_| start..end),
-            Some(are_equal) => {
-                let head_end = start + rows.partition_point(|&row| are_equal(row, first));
-                let tail_start = start + rows.partition_point(|&row| !are_equal(row, last));
-                // An empty zone would have no bounds, so it repeats its neighbour.
-                [
-                    start..head_end,
-                    if head_end < tail_start { head_end..tail_start } else { start..head_end },
-                    tail_start..end,
-                ]
-            }
-        };
-        zones.extend(cut);
-        start = end;
-    }
-    Ok(Some(zones))
 }

@@ -189,7 +189,7 @@ impl PartWriter {
             let mut part = PartBuilder::new(file, &layout, &scales, (&identify(&values)?, &layout.partition))?;
             for segment in order.chunks(segment_rows_max(&layout)) {
                 let decoded_bytes = (bytes * segment.len() / rows) as u64;
-                part.push(EncodedSegment::new(&layout, &source, segment, decoded_bytes, &self.cancel)?)?;
+                part.push(EncodedSegment::new(&layout, &scales, &source, segment, decoded_bytes, &self.cancel)?)?;
             }
             if let Some(places) = &mut self.places {
                 let index = self.parts.len() as u32;

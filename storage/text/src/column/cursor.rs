@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::dictionary::{BAD_CODE, Entries};
+use super::fill::fill_templates;
 use super::prose::{ProsePage, Speller, kind_of_symbol};
 use super::rows::{Codes, PAGE_ROWS, Variables, pages_of};
 use super::{Column, Form, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORDS, for_each_piece};
@@ -100,13 +101,20 @@ impl Cursor {
         Self { column: column.clone(), entries: Entries::of_all_kinds(column), page: None, prose: OpenProse::default() }
     }
 
-    /// Appends the value of `row` to `out`. A NULL is empty.
-    #[inline]
-    pub fn append(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        match self.column.form() {
-            Form::Templates => self.fill_template(row, true, out),
-            _ => self.value(row, &mut Vec::new()).map(|value| out.extend_from_slice(value)),
+    /// Appends the values of `rows` to `out`, and where each ends to `ends`. A NULL is empty.
+    pub fn append_all(&mut self, rows: &[u32], out: &mut Vec<u8>, ends: &mut Vec<usize>) -> Result<()> {
+        if self.column.form() != Form::Templates {
+            for &row in rows {
+                out.extend_from_slice(self.value(row as usize, &mut Vec::new())?);
+                ends.push(out.len());
+            }
+            return Ok(());
         }
+        let mut streams: [Vec<u32>; KINDS] = std::array::from_fn(|_| Vec::with_capacity(2 * rows.len()));
+        for run in rows.chunk_by(|row, next| row + 1 == *next) {
+            self.append_codes(run[0] as usize..run[0] as usize + run.len(), &mut streams, &mut Vec::new())?;
+        }
+        fill_templates(&mut self.entries, &streams, out, ends)
     }
 
     /// Appends the template of `row` with only its words filled in, which spares the largest dictionary a visit.

@@ -119,7 +119,16 @@ pub(crate) struct Page {
     text: Vec<u8>,
     /// Where each entry starts, and the end of the text.
     starts: Vec<u32>,
-    has_slots: bool,
+    /// The slots of each entry in turn, counted from its start, and where each entry's begin. Empty without slots.
+    slots: Vec<u32>,
+    first_slots: Vec<u32>,
+}
+
+/// Some text, and whatever follows it in its page.
+#[derive(Clone, Copy)]
+pub(crate) struct Excerpt<'a> {
+    pub onward: &'a [u8],
+    pub length: usize,
 }
 
 impl Page {
@@ -138,14 +147,28 @@ impl Page {
         if !is_ascii && pieces.any(|piece| simdutf8::basic::from_utf8(piece).is_err()) {
             return Err(Error::Corrupt("a dictionary entry is not UTF-8"));
         }
-        page.has_slots = memchr::memchr2(super::WORD_SLOT, NUMBER_SLOT, &page.text).is_some();
+        if memchr::memchr2(super::WORD_SLOT, NUMBER_SLOT, &page.text).is_some() {
+            page.find_slots();
+        }
         Ok(page)
+    }
+
+    fn find_slots(&mut self) {
+        let mut start = 0;
+        self.first_slots.push(0);
+        for_each_one(&masks_of(&self.text, |byte| byte >= NUMBER_SLOT), |at| match self.text[at] {
+            ENTRY_END => {
+                self.first_slots.push(self.slots.len() as u32);
+                start = at + 1;
+            }
+            _ => self.slots.push((at - start) as u32),
+        });
     }
 
     fn split(text: Vec<u8>) -> Self {
         let mut starts = vec![0];
         for_each_one(&masks_of(&text, |byte| byte == ENTRY_END), |end| starts.push(end as u32 + 1));
-        Self { text, starts, has_slots: false }
+        Self { text, starts, slots: Vec::new(), first_slots: Vec::new() }
     }
 
     fn with_shared_prefixes(&self, shared_lengths: &[u8]) -> Result<Self> {
@@ -163,7 +186,7 @@ impl Page {
             starts.push(text.len() as u32);
             previous = start;
         }
-        Ok(Self { text, starts, has_slots: false })
+        Ok(Self { text, starts, slots: Vec::new(), first_slots: Vec::new() })
     }
 
     pub fn len(&self) -> usize {
@@ -175,6 +198,20 @@ impl Page {
         match self.starts.get(place..place + 2) {
             Some(&[start, next]) => Ok(&self.text[start as usize..next as usize - 1]),
             _ => Err(BAD_CODE),
+        }
+    }
+
+    #[inline]
+    pub fn excerpt(&self, place: usize) -> Result<Excerpt<'_>> {
+        let length = self.entry(place)?.len();
+        Ok(Excerpt { onward: &self.text[self.starts[place] as usize..], length })
+    }
+
+    #[inline]
+    pub fn slots(&self, place: usize) -> &[u32] {
+        match self.first_slots.get(place..place + 2) {
+            Some(&[first, end]) => &self.slots[first as usize..end as usize],
+            _ => &[],
         }
     }
 
@@ -193,7 +230,7 @@ impl Page {
     }
 
     fn size_bytes(&self) -> usize {
-        self.text.capacity() + 4 * self.starts.capacity()
+        self.text.capacity() + 4 * (self.starts.capacity() + self.slots.capacity() + self.first_slots.capacity())
     }
 }
 
@@ -215,9 +252,36 @@ impl Entries {
     pub fn get(&mut self, code: u32) -> Result<&[u8]> {
         let (page, place) = self.column.header.dictionaries[self.kind].locate(code);
         if !matches!(self.pages.get(page), Some(Some(_))) {
+            self.make_room();
             self.hold(page)?;
         }
         self.pages[page].as_ref().ok_or(BAD_CODE)?.entry(place)
+    }
+
+    /// What `read` makes of the page and the place of each of `codes`.
+    #[inline]
+    pub fn find_all<'a, T>(&'a mut self, codes: &[u32], read: impl Fn(&'a Page, usize) -> Result<T>) -> Result<Vec<T>> {
+        self.make_room();
+        for &code in codes {
+            let (page, _) = self.column.header.dictionaries[self.kind].locate(code);
+            if !matches!(self.pages.get(page), Some(Some(_))) {
+                self.hold(page)?;
+            }
+        }
+        let this: &'a Self = self;
+        let (layout, mut found) = (&this.column.header.dictionaries[this.kind], Vec::with_capacity(codes.len()));
+        for &code in codes {
+            let (page, place) = layout.locate(code);
+            found.push(read(this.pages[page].as_deref().ok_or(BAD_CODE)?, place)?);
+        }
+        Ok(found)
+    }
+
+    fn make_room(&mut self) {
+        if self.held_bytes > HELD_BYTES_MAX {
+            self.pages.clear();
+            self.held_bytes = 0;
+        }
     }
 
     #[cold]
@@ -227,12 +291,8 @@ impl Entries {
             return Err(BAD_CODE);
         }
         let page = layout.page(&self.column, number)?;
-        if page.has_slots && (self.kind != TEMPLATES || self.column.form() != Form::Templates) {
+        if !page.slots.is_empty() && (self.kind != TEMPLATES || self.column.form() != Form::Templates) {
             return Err(Error::Corrupt("a slot outside a template"));
-        }
-        if self.held_bytes > HELD_BYTES_MAX {
-            self.pages.clear();
-            self.held_bytes = 0;
         }
         self.held_bytes += page.size_bytes();
         self.pages.resize(layout.page_count(), None);

@@ -22,6 +22,7 @@
 pub(crate) mod codec;
 pub(crate) mod cursor;
 pub(crate) mod dictionary;
+mod fill;
 pub(crate) mod index;
 pub(crate) mod prose;
 pub(crate) mod rows;

@@ -16,7 +16,7 @@ use super::codec::{BlockReader, BlockWriter};
 use super::dictionary::{BAD_CODE, Entries};
 use super::rows::{put_codes, read_codes};
 use super::{Column, KINDS, Kind};
-use crate::bits::{count_ones, masks_of, ranks};
+use crate::bits::{count_ones, for_each_one, masks_of, ranks};
 use crate::tokenizer::is_token_byte;
 use crate::{Error, Result};
 
@@ -32,15 +32,15 @@ pub(crate) const FREQUENT_MAX: usize = 1 << 16;
 /// A page ends with the row that takes it to this many symbols or rows.
 const PAGE_SYMBOLS: usize = 48 * 1024;
 
+/// Where the symbols of each kind start in a writer's numbering.
+const FIRST_SYMBOLS: [u32; KINDS] = [0, COMMON_MAX as u32, (COMMON_MAX + FREQUENT_MAX) as u32];
+
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Symbol {
-    head: u8,
-    code: u32,
-}
+pub(crate) struct Symbol(u32);
 
 impl Symbol {
     pub fn new(kind: Kind, code: u32) -> Self {
-        Self { head: [code as u8, FREQUENT_HEAD, RARE_HEAD][kind], code }
+        Self(FIRST_SYMBOLS[kind] + code)
     }
 }
 
@@ -60,28 +60,28 @@ impl ProseLayout {
         symbols: &[Symbol],
     ) -> Result<Self> {
         let (mut layout, mut row, mut unseen) = (Self { first_block: out.block_number(), first_rows: vec![0] }, 0, 0);
-        let (mut codes, mut heads, mut frequent, mut rare) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut codes, mut heads, mut stream) = (Vec::<u32>::new(), Vec::<u8>::new(), Vec::<u32>::new());
         while !counts.is_empty() {
             let (mut rows, mut length) = (0, 0);
             while rows < counts.len() && length.max(rows) < PAGE_SYMBOLS {
                 (length, rows) = (length + counts[rows] as usize, rows + 1);
             }
             gather(row..row + rows, &mut codes);
-            heads.resize(length, 0);
-            [&mut frequent, &mut rare].into_iter().for_each(|stream| stream.resize(length, 0));
-            let (frequent, rare) = (&mut frequent[..], &mut rare[..]);
-            let (mut frequent_count, mut rare_count) = (0, 0);
-            for (head, &code) in heads.iter_mut().zip(&codes) {
-                // Writing to both streams, and advancing one, spares a branch that is hard to predict.
-                let symbol = symbols[code as usize];
-                (*head, frequent[frequent_count], rare[rare_count]) = (symbol.head, symbol.code, symbol.code);
-                frequent_count += usize::from(symbol.head == FREQUENT_HEAD);
-                rare_count += usize::from(symbol.head == RARE_HEAD);
-            }
+            codes.iter_mut().for_each(|code| *code = symbols[*code as usize].0);
+            heads.clear();
+            heads.extend(
+                codes
+                    .iter()
+                    .map(|&symbol| symbol.min(FREQUENT_HEAD.into()) as u8 + u8::from(symbol >= FIRST_SYMBOLS[RARE])),
+            );
             out.put_integers(&counts[..rows])?;
             out.put_bytes(&heads)?;
-            out.put_integers(&frequent[..frequent_count])?;
-            put_codes(out, &rare[..rare_count], &mut unseen)?;
+            for (kind, mark) in [(FREQUENT, FREQUENT_HEAD), (RARE, RARE_HEAD)] {
+                stream.clear();
+                let marked = masks_of(&heads, move |head| head == mark);
+                for_each_one(&marked, |at| stream.push(codes[at] - FIRST_SYMBOLS[kind]));
+                if kind == RARE { put_codes(out, &stream, &mut unseen)? } else { out.put_integers(&stream)? }
+            }
             out.end_block()?;
             (counts, row) = (&counts[rows..], row + rows);
             layout.first_rows.push(row as u32);
@@ -182,6 +182,8 @@ const IS_TOKEN: u8 = 0x80;
 pub(crate) struct Speller {
     /// For the common and the frequent symbols.
     spellings: Vec<Spelling>,
+    /// Those of one value, fetched ahead so that their cache misses overlap.
+    fetched: Vec<Spelling>,
     text: Vec<u8>,
 }
 
@@ -189,20 +191,23 @@ impl Speller {
     pub fn spell(&mut self, symbols: &[u32], firsts: [u32; KINDS], entries: &mut [Entries; KINDS]) -> Result<&[u8]> {
         const ROOM_PER_SYMBOL: usize = size_of::<Spelling>() + 1;
         self.spellings.resize((firsts[RARE] as usize).min(COMMON_MAX + FREQUENT_MAX), Spelling::default());
-        let (mut length, mut after_token, mut rest) = (0, 0, symbols);
+        self.fetched.clear();
+        self.fetched
+            .extend(symbols.iter().map(|&symbol| self.spellings.get(symbol as usize).copied().unwrap_or_default()));
+        let (mut length, mut after_token, mut rest) = (0, 0, &self.fetched[..]);
         loop {
             let room = length + ROOM_PER_SYMBOL * rest.len();
             self.text.resize(self.text.len().max(room), 0);
-            let (text, spellings) = (&mut self.text[..], &self.spellings[..]);
+            let text = &mut self.text[..];
             // Whole spellings are copied, and the next overwrites what lies past a symbol's end.
-            while let Some(spelling @ [.., tag @ 1..=u8::MAX]) = rest.first().and_then(|&at| spellings.get(at as usize))
-            {
+            while let Some(spelling @ [.., tag @ 1..=u8::MAX]) = rest.first() {
                 let (out, space) = (&mut text[length..length + ROOM_PER_SYMBOL], usize::from((tag & after_token) >> 7));
                 out[0] = b' ';
                 out[space..space + size_of::<Spelling>()].copy_from_slice(spelling);
                 (length, after_token, rest) = (length + space + usize::from(tag & !IS_TOKEN), *tag, &rest[1..]);
             }
-            let Some(&symbol) = rest.split_off_first() else { return Ok(&self.text[..length]) };
+            let Some(&symbol) = symbols.get(symbols.len() - rest.len()) else { return Ok(&self.text[..length]) };
+            rest = &rest[1..];
             let kind = kind_of_symbol(symbol, firsts);
             let entry = entries[kind].get(symbol - firsts[kind])?;
             let token_bit = if entry.first().is_some_and(|&byte| is_token_byte(byte)) { IS_TOKEN } else { 0 };

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::draft::{Draft, SYMBOLS};
 use super::interner::Interner;
+use crate::bits::{for_each_one, masks_of};
 use crate::column::codec::BlockWriter;
 use crate::column::index::Zones;
 use crate::column::prose::{COMMON, COMMON_MAX, FREQUENT, FREQUENT_MAX, ProseLayout, RARE, Symbol};
@@ -108,25 +109,26 @@ impl Arranger {
     ) -> Result<(Vec<Tally>, Vec<Member>)> {
         let mut tallies = vec![Tally::default(); self.draft.entries[kind].len()];
         let (mut members, mut codes) = (Vec::<Member>::with_capacity(tallies.len()), Vec::new());
+        // Which codes are new to the zone, and their places.
+        let (mut is_fresh, mut fresh) = (Vec::<bool>::new(), Vec::<u32>::new());
         for (rows, zone) in order.chunks(zone_rows).zip(1..) {
             for rows in rows.chunks(STEP_ROWS) {
                 self.gather(kind, rows, &mut codes);
-                // Writing every code, and keeping those that are new to the zone, spares a branch.
-                let mut fresh = 0;
-                for at in 0..codes.len() {
-                    let tally = &mut tallies[codes[at] as usize];
+                is_fresh.clear();
+                is_fresh.extend(codes.iter().map(|&code| {
+                    let tally = &mut tallies[code as usize];
                     tally.uses += 1;
-                    codes[fresh] = codes[at];
-                    fresh += usize::from(std::mem::replace(&mut tally.zone, zone) != zone);
-                }
-                for &code in &codes[..fresh] {
-                    let place = &mut tallies[code as usize].place;
+                    std::mem::replace(&mut tally.zone, zone) != zone
+                }));
+                for_each_one(&masks_of(&is_fresh, |is_fresh: bool| is_fresh), |at| {
+                    let place = &mut tallies[codes[at] as usize].place;
                     if *place == 0 {
-                        members.push(Member { code, zones: 0 });
+                        members.push(Member { code: codes[at], zones: 0 });
                         *place = members.len() as u32;
                     }
-                    members[*place as usize - 1].zones |= 1 << (zone - 1);
-                }
+                    fresh.push(*place - 1);
+                });
+                fresh.drain(..).for_each(|place| members[place as usize].zones |= 1u128 << (zone - 1));
             }
             check()?;
         }

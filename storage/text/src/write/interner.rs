@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use foldhash::fast::RandomState;
 
+use crate::bits::ones;
+
 /// A string up to this long is its own key.
 const INLINE_BYTES_MAX: usize = 12;
 const KEY_BITS: u128 = u128::MAX >> 32;
@@ -21,10 +23,8 @@ const PADDING: [u128; INLINE_BYTES_MAX + 1] = {
 const HASHED: u128 = 0xFF << 64;
 const SLOTS_MIN: usize = 64;
 
-/// A table up to this size stays in the processor's nearer caches.
-const CACHED_SLOTS_MAX: usize = 1 << 13;
-/// So many look-ups are prepared together, which lets their cache misses overlap.
-const GROUP: usize = 128;
+/// So many look-ups are made together, which lets their cache misses overlap. Each has a bit in a mask.
+const GROUP: usize = u64::BITS as usize;
 
 /// An open-addressed table whose keys settle most look-ups without a visit to the text.
 pub(super) struct Interner {
@@ -54,17 +54,26 @@ impl Interner {
 
     /// Appends the code of each span of `text` to `codes`.
     pub fn intern_all(&mut self, text: &[u8], spans: &[Range<usize>], codes: &mut Vec<u32>) {
-        let (mut keys, mut hashes) = ([0; GROUP], [0; GROUP]);
+        let (mut keys, mut homes, mut slots) = ([0; GROUP], [0; GROUP], [0; GROUP]);
         for spans in spans.chunks(GROUP) {
-            for ((span, key), hash) in spans.iter().zip(&mut keys).zip(&mut hashes) {
+            for ((span, key), home) in spans.iter().zip(&mut keys).zip(&mut homes) {
                 *key = self.key(text, span);
-                *hash = self.hash(*key);
+                *home = self.home(self.hash(*key));
             }
-            if self.slots.len() > CACHED_SLOTS_MAX {
-                self.preload(&keys[..spans.len()], &hashes);
+            slots.iter_mut().zip(&homes[..spans.len()]).for_each(|(slot, &home)| *slot = self.slots[home]);
+            // A free slot equals no key but that of twelve zero bytes, which its code tells apart.
+            let (mut at_home, mut hashed) = (0, 0);
+            for (bit, (&slot, &key)) in slots.iter().zip(&keys[..spans.len()]).enumerate() {
+                at_home |= u64::from((slot & KEY_BITS == key) & (slot >> 96 != 0)) << bit;
+                hashed |= u64::from(is_hashed(key)) << bit;
             }
-            let keyed = spans.iter().zip(&keys).zip(&hashes);
-            codes.extend(keyed.map(|((span, &key), &hash)| self.intern_keyed(text, span, key, hash)));
+            let first = codes.len();
+            codes.extend(slots[..spans.len()].iter().map(|slot| ((slot >> 96) as u32).wrapping_sub(1)));
+            let codes = &mut codes[first..];
+            self.preload(at_home & hashed, codes);
+            for at in ones((!at_home | hashed) & (u64::MAX >> (GROUP - spans.len()))) {
+                codes[at] = self.intern_keyed(text, &spans[at], keys[at], self.hash(keys[at]));
+            }
         }
     }
 
@@ -77,16 +86,10 @@ impl Interner {
         self.slots = Vec::new();
     }
 
-    /// Reads what the look-ups of `keys` will read, in loops whose branches do not wait for the reads.
-    fn preload(&self, keys: &[u128], hashes: &[u64]) {
-        let (mut likely, mut count) = ([0; GROUP], 0);
-        for (&key, &hash) in keys.iter().zip(hashes) {
-            let slot = self.slots[self.home(hash)];
-            likely[count % GROUP] = (slot >> 96) as usize;
-            count += usize::from((slot & KEY_BITS == key) & is_hashed(key));
-        }
-        likely[..count].iter_mut().for_each(|code| *code = self.starts[code.saturating_sub(1)]);
-        let firsts = likely[..count].iter().map(|&start| self.text.get(start).copied().unwrap_or(0));
+    /// Touches the text of the `wanted` among `codes`, in a loop whose branches do not wait for it.
+    #[inline]
+    fn preload(&self, wanted: u64, codes: &[u32]) {
+        let firsts = ones(wanted).map(|at| self.text[self.starts[codes[at] as usize]]);
         std::hint::black_box(firsts.fold(0, |sum, byte| sum ^ byte));
     }
 

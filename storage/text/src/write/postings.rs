@@ -42,10 +42,10 @@ pub(super) fn write_index(
         uses.add(text, &mut batch);
     }
     uses.tokens.close();
-    let (entries, ends) = uses.invert();
+    let (entries, ends) = uses.invert()?;
     let postings: Vec<_> = sorted_codes(&uses.tokens)
         .map(|code| {
-            let (token, end) = (&uses.summaries[code as usize], ends[code as usize]);
+            let (token, end) = (&uses.summaries[code as usize], ends[code as usize] as usize);
             Posting {
                 token: uses.tokens.get(code),
                 zones: token.zones,
@@ -85,42 +85,42 @@ impl TokenUses {
         let (mut codes, mut start) = (Vec::new(), 0);
         self.tokens.intern_all(text, &batch.tokens, &mut codes);
         self.summaries.resize(self.tokens.len(), TokenSummary { zones: 0, entries: 0, last_entry: u32::MAX });
-        let mut length = self.sequence.len();
-        self.sequence.resize(length + codes.len(), 0);
         for (end, zones) in batch.entries.drain(..) {
             let entry = self.entry_ends.len() as u32;
             for &code in &codes[std::mem::replace(&mut start, end)..end] {
-                // Without a branch on what the summary holds, the cache misses overlap.
                 let summary = &mut self.summaries[code as usize];
-                let is_first = std::mem::replace(&mut summary.last_entry, entry) != entry;
-                summary.zones |= zones;
-                summary.entries += u32::from(is_first);
-                self.sequence[length] = code;
-                length += usize::from(is_first);
+                // Nearly always true, so the cache misses of several tokens overlap.
+                if std::mem::replace(&mut summary.last_entry, entry) != entry {
+                    summary.zones |= zones;
+                    summary.entries += 1;
+                    self.sequence.push(code);
+                }
             }
-            self.entry_ends.push(length);
+            self.entry_ends.push(self.sequence.len());
         }
-        self.sequence.truncate(length);
         batch.tokens.clear();
     }
 
     /// The entries of each token in turn, and where each token's end: a counting sort.
-    fn invert(&self) -> (Vec<u32>, Vec<usize>) {
-        let mut total = 0;
+    fn invert(&mut self) -> Result<(Vec<u32>, Vec<u32>)> {
+        let (mut places, mut total) = (std::mem::take(&mut self.sequence), 0);
+        u32::try_from(places.len()).map_err(|_| Error::TooLarge("an index"))?;
         let starts = self.summaries.iter().map(|summary| {
-            total += summary.entries as usize;
-            total - summary.entries as usize
+            total += summary.entries;
+            total - summary.entries
         });
-        let mut next: Vec<usize> = starts.collect();
-        let (mut entries, mut start) = (vec![0; self.sequence.len()], 0);
+        let mut next: Vec<u32> = starts.collect();
+        // Finding all places before filling any lets the cache misses of both loops overlap.
+        for place in &mut places {
+            let next = &mut next[*place as usize];
+            (*place, *next) = (*next, *next + 1);
+        }
+        let (mut entries, mut start) = (vec![0; places.len()], 0);
         for (entry, &end) in self.entry_ends.iter().enumerate() {
-            for &token in &self.sequence[start..end] {
-                entries[next[token as usize]] = entry as u32;
-                next[token as usize] += 1;
-            }
+            places[start..end].iter().for_each(|&place| entries[place as usize] = entry as u32);
             start = end;
         }
-        (entries, next)
+        Ok((entries, next))
     }
 }
 
