@@ -33,6 +33,8 @@ pub struct Binder<'a> {
     pub(crate) enclosing: Vec<Enclosing>,
     /// The WITH queries in scope, outermost first.
     pub(crate) ctes: Vec<Cte>,
+    /// The values that have a text index, each with its tokenizer.
+    pub(crate) tokenizers: Vec<(Expr, String)>,
     parameters: Vec<Type>,
     /// How many mentions of parameters without a type await the expression that will give them one.
     pub(crate) untyped_mentions: usize,
@@ -51,6 +53,7 @@ impl<'a> Binder<'a> {
             view: None,
             enclosing: Vec::new(),
             ctes: Vec::new(),
+            tokenizers: Vec::new(),
             parameters,
             untyped_mentions: 0,
             expressions: 0,

@@ -97,7 +97,7 @@ fn clickhouse_type(spelling: &str) -> Result<Type> {
 }
 
 fn enum_spelling(members: &[EnumMember], bits: Option<u8>) -> String {
-    let quoted = |label: &str| format!("'{}'", label.replace('\\', "\\\\").replace('\'', "\\'"));
+    let quoted = |label: &str| format!("'{}'", label.replace('\'', "''"));
     let members = members.iter().map(|member| match member {
         EnumMember::Name(label) => quoted(label),
         EnumMember::NamedValue(label, number) => format!("{} = {number}", quoted(label)),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::TableSource;
+use datafusion::logical_expr::{Expr, TableSource};
 use drumlin_functions::Registry;
 use drumlin_types::{Result, Type};
 use sqlparser::ast;
@@ -61,11 +61,21 @@ pub struct Table {
     pub primary_key: Vec<usize>,
     /// For files and lake tables: an unquoted name falls back to the one column that matches without regard to case.
     pub ignore_case: bool,
+    /// The expressions that have a text index, over the fields of `source`, each with its tokenizer.
+    pub tokenizers: Vec<(Expr, String)>,
 }
 
 impl Table {
     pub fn new(source: Arc<dyn TableSource>, columns: Vec<Column>) -> Self {
-        Self { source, columns, system_columns: 0, schema: None, primary_key: Vec::new(), ignore_case: false }
+        Self {
+            source,
+            columns,
+            system_columns: 0,
+            schema: None,
+            primary_key: Vec::new(),
+            ignore_case: false,
+            tokenizers: Vec::new(),
+        }
     }
 }
 

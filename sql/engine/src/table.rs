@@ -21,6 +21,7 @@ use drumlin_types::{CastContext, Result, Type, bail, zero_value};
 use itertools::Itertools;
 
 use crate::Column;
+use crate::ddl::tokenizer_name;
 use crate::outcome::schema_of;
 
 pub(crate) struct OpenTable {
@@ -35,6 +36,7 @@ pub(crate) struct OpenTable {
     pub checks: Vec<(String, Expr)>,
     pub unique_keys: Vec<UniqueKey>,
     scan: MergeTreeTable,
+    tokenizers: Vec<(Expr, String)>,
 }
 
 pub(crate) struct UniqueKey {
@@ -170,8 +172,12 @@ impl OpenTable {
         let checks =
             table.checks.iter().map(|check| Ok((check.name.clone(), binder.condition(&check.condition, "CHECK")?)));
         let unique = layout.indexes.iter().enumerate().filter(|(index, _)| table.indexes[*index].is_unique());
+        let tokenizers = table.indexes.iter().filter_map(|index| Some((index.terms.first()?, tokenizer_name(index)?)));
         Ok(Self {
             relation: relation.clone(),
+            tokenizers: tokenizers
+                .map(|(term, name)| Ok((binder.term(&term.expression)?, name)))
+                .collect::<Result<_>>()?,
             defaults: relation.columns.iter().map(|column| binder.default(column)).collect::<Result<_>>()?,
             checks: checks.collect::<Result<_>>()?,
             unique_keys: unique.map(|(index, stored)| UniqueKey { index, columns: stored.columns.clone() }).collect(),
@@ -201,8 +207,7 @@ impl OpenTable {
         let mut info = self.scan.info().clone();
         info.schema = Arc::new(info.schema.project(&positions)?);
         info.column_ids = positions.iter().map(|position| self.relation.columns[*position].id).collect();
-        info.derived
-            .retain(|(_, expr)| expr.column_refs().iter().all(|column| info.schema.index_of(&column.name).is_ok()));
+        info.derived.retain(|(_, expr)| is_over(expr, &info.schema));
         let columns = columns.iter().map(|(position, name)| Column::new(*name, self.columns[*position].ty.clone()));
         Ok(self.describe(MergeTreeTable::new(info), columns.collect()))
     }
@@ -212,8 +217,18 @@ impl OpenTable {
             self.relation.as_table().and_then(|table| table.primary_key()).into_iter().flat_map(|index| &index.terms);
         let positions = key.map(|term| scan.info().schema.index_of(&term.expression.as_column()?).ok());
         let primary_key = positions.collect::<Option<_>>().unwrap_or_default();
-        drumlin_binder::Table { primary_key, ..drumlin_binder::Table::new(provider_as_source(Arc::new(scan)), columns) }
+        let tokenizers =
+            self.tokenizers.iter().filter(|(expr, _)| is_over(expr, &scan.info().schema)).cloned().collect();
+        drumlin_binder::Table {
+            primary_key,
+            tokenizers,
+            ..drumlin_binder::Table::new(provider_as_source(Arc::new(scan)), columns)
+        }
     }
+}
+
+fn is_over(expr: &Expr, schema: &SchemaRef) -> bool {
+    expr.column_refs().iter().all(|column| schema.index_of(&column.name).is_ok())
 }
 
 /// The layout without its derived columns.

@@ -9,7 +9,7 @@ use num_traits::ops::overflowing::{OverflowingAdd, OverflowingMul, OverflowingSu
 use num_traits::{Float, PrimInt, Signed, WrappingShl, WrappingShr};
 
 use crate::row::wrong_form;
-use crate::{Call, Function, Input, Output, Registry, Typed, operator, scalar, unpack};
+use crate::{Call, Function, Hint, Input, Output, Registry, Typed, operator, scalar, unpack};
 
 pub(crate) fn register(r: &mut Registry) {
     register_signed::<Int16Type>(r, "int2");
@@ -96,9 +96,11 @@ where
 {
     let binary_named = |names: &str| format!("{names}({ty}, {ty}) -> {ty}");
     r.function(&binary_named("+"), |c| binary::<T>(c, |a, b| a.overflowing_add(&b))).monotonic();
-    r.function(&binary_named("-"), |c| binary::<T>(c, |a, b| a.overflowing_sub(&b)));
-    r.function(&binary_named("*"), |c| binary::<T>(c, |a, b| a.overflowing_mul(&b)));
-    r.function(&binary_named("/"), |c| binary::<T>(c, quotient));
+    r.function(&binary_named("-"), |c| binary::<T>(c, |a, b| a.overflowing_sub(&b)))
+        .hint(Hint::MonotonicWithPositiveOperand);
+    r.function(&binary_named("*"), |c| binary::<T>(c, |a, b| a.overflowing_mul(&b)))
+        .hint(Hint::MonotonicWithPositiveOperand);
+    r.function(&binary_named("/"), |c| binary::<T>(c, quotient)).hint(Hint::MonotonicWithPositiveOperand);
     r.function(&binary_named("% mod"), |c| binary::<T>(c, remainder));
 
     fn negate<N: PrimInt>(value: N, c: &Call) -> Result<N> {

@@ -11,7 +11,7 @@ use drumlin_types::{
 };
 
 use crate::udf::NO_SESSION;
-use crate::{Function, Hint, Typed};
+use crate::{Function, Hint, Typed, ZoneSource};
 
 /// Converts a value, if `context` allows it. A placeholder without a type takes `to` as its type.
 pub fn cast(value: Typed, to: &Type, context: CastContext) -> Result<Typed> {
@@ -56,8 +56,11 @@ pub fn cast(value: Typed, to: &Type, context: CastContext) -> Result<Typed> {
     }
     if keeps_order(&value.ty, &to) {
         function = function.monotonic();
-    } else if is_stable && [&value.ty, &to].into_iter().all(is_time_in_session_zone) {
-        function = function.hint(Hint::MonotonicInFixedZone);
+    } else if let (Type::TimestampTz(_), Type::Date | Type::Timestamp(_)) | (Type::Timestamp(_), Type::TimestampTz(_)) =
+        (value.ty.base(), to.base())
+    {
+        function =
+            function.hint(Hint::MonotonicInLocalTime(to.zone().map_or(ZoneSource::Connection, ZoneSource::Declared)));
     }
     Ok(function.call([value], to))
 }
@@ -68,14 +71,6 @@ fn label(ty: &Type) -> String {
         ty.to_string().replace(' ', "_")
     } else {
         ty.clickhouse_name()
-    }
-}
-
-/// Whether a type is a date or a timestamp that brings no clock changes of its own.
-fn is_time_in_session_zone(ty: &Type) -> bool {
-    match ty {
-        Type::DateTime { zone, .. } => zone.is_none_or(|zone| zone.fixed_offset().is_some()),
-        _ => matches!(ty, Type::Date | Type::Timestamp(_) | Type::TimestampTz(_)),
     }
 }
 

@@ -57,7 +57,7 @@ pub use row::{Input, ListShape, Output};
 pub use signature::{Parameter, Pattern, Signature};
 pub use string::quote_identifier;
 pub use typed::{Typed, unpack};
-pub use udf::{Function, Hint, hint, is_strict, text_query};
+pub use udf::{Function, Hint, ZoneSource, hint, is_strict, text_query};
 pub use window::{Exclude, Frame, FrameBound, FrameUnits, Window};
 
 fn register_families(r: &mut Registry) {

@@ -9,14 +9,13 @@ use arrow::array::{ArrayRef, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use drumlin_text::TextQuery;
-use drumlin_types::{Result, Type, bail};
+use drumlin_types::{Result, Type, Zone, bail};
 use itertools::Itertools;
 
 use crate::call::{Argument, Cache};
@@ -29,14 +28,27 @@ use crate::{Call, QueryContext, SessionHooks, Typed};
 pub enum Hint {
     /// It does not decrease as its one argument that is not constant grows.
     Monotonic,
-    /// It is `Monotonic` if the connection's time zone never changes its offset.
-    MonotonicInFixedZone,
+    /// It is `Monotonic` if its second argument is a positive integer constant.
+    MonotonicWithPositiveOperand,
+    /// It is `Monotonic` if its time zone never changes its offset.
+    MonotonicInFixedZone(ZoneSource),
+    /// It is `Monotonic`, except among arguments that lie near a change of its zone's offset.
+    MonotonicInLocalTime(ZoneSource),
     /// It counts the characters of its text argument.
     CharLength,
     /// It counts the bytes of its text argument.
     ByteLength,
     /// It is [`drumlin_types::canonical_key`] of its argument.
     CanonicalKey,
+}
+
+/// Which time zone a function works in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ZoneSource {
+    Connection,
+    Declared(Zone),
+    /// The one that its first argument names.
+    FirstArgument,
 }
 
 /// Makes the query that a text predicate applies to its first argument, given the others.
@@ -124,14 +136,6 @@ impl Typed {
         let Expr::ScalarFunction(call) = &self.expr else { return None };
         let site = CallSite::of(&call.func).filter(|site| *site.function.name == *name)?;
         call.args.iter().zip(&site.arg_types).map(|(arg, ty)| Typed::new(arg.clone(), ty.clone())).collect_array()
-    }
-}
-
-impl Hint {
-    /// Whether it says that the function keeps order, in the session that has these options.
-    pub fn is_monotonic(self, options: &ConfigOptions) -> bool {
-        let is_fixed = |context: &QueryContext| context.format.zone.fixed_offset().is_some();
-        self == Self::Monotonic || self == Self::MonotonicInFixedZone && options.extensions.get().is_some_and(is_fixed)
     }
 }
 

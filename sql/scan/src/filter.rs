@@ -10,13 +10,14 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, InListExpr, IsNotNullExpr, IsNullExpr, NotExpr};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use drumlin_functions::{Hint, text_query};
-use drumlin_part::{ColumnId, Filter, MonotonicMap, RowTest, Test};
+use drumlin_functions::text_query;
+use drumlin_part::{ColumnId, Filter, RowTest, Test};
 use recursive::recursive;
 
-use crate::columns::{Columns, Formula, hinted_call, literal};
+use crate::columns::{Columns, Formula, literal};
 use crate::error::Result;
 use crate::implied::implied_by;
+use crate::order::Order;
 
 /// The rows for which every condition is true.
 pub(crate) fn translate(conditions: &[PhysicalExprRef], columns: &Columns) -> Result<Filter> {
@@ -28,34 +29,6 @@ pub(crate) fn translate(conditions: &[PhysicalExprRef], columns: &Columns) -> Re
 pub(crate) fn translate_plainly(conditions: &[PhysicalExprRef], columns: &Columns) -> Result<Filter> {
     let translator = Translator { columns };
     Ok(Filter::And(conditions.iter().map(|condition| translator.row_by_row(condition)).collect::<Result<_>>()?))
-}
-
-/// The column whose order `expr` follows, and the function between them if there is one.
-pub(crate) fn ordered_by(
-    expr: &PhysicalExprRef,
-    columns: &Columns,
-) -> Result<Option<(ColumnId, Option<Arc<Formula>>)>> {
-    let id = |expr| columns.position(expr, false).and_then(|position| columns.id(position));
-    if let Some(id) = id(expr) {
-        return Ok(Some((id, None)));
-    }
-    if let Some((Hint::CanonicalKey, argument)) = hinted_call(expr) {
-        // Storage already compares floats as their canonical keys do.
-        let data_type = argument.data_type(&columns.schema)?;
-        let is_same = data_type.is_floating() && expr.data_type(&columns.schema)? == data_type;
-        return Ok(id(argument).filter(|_| is_same).map(|id| (id, None)));
-    }
-    let mut inner = expr;
-    while let Some((hint, argument)) = hinted_call(inner)
-        && inner.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| hint.is_monotonic(call.config_options()))
-    {
-        if let Some(id) = id(argument) {
-            let (formula, _) = Formula::cut(expr, columns, &|part| Arc::ptr_eq(part, argument))?;
-            return Ok(Some((id, Some(Arc::new(formula)))));
-        }
-        inner = argument;
-    }
-    Ok(None)
 }
 
 struct Translator<'a> {
@@ -79,8 +52,23 @@ impl Translator<'_> {
             let sides = vec![self.filter(binary.left(), negated)?, self.filter(binary.right(), negated)?];
             return Ok(if (*binary.op() == Operator::And) != negated { all_of(sides) } else { any_of(sides) });
         }
+        if let Some(binary) = expr.downcast_ref::<BinaryExpr>()
+            && let Some(value) = literal(binary.right()).filter(|value| !value.is_null())
+        {
+            match (binary.op(), value) {
+                (Operator::Eq, ScalarValue::Boolean(Some(wanted))) => {
+                    return self.filter(binary.left(), negated == *wanted);
+                }
+                // It differs from `=` only in being false, and not NULL, for NULL.
+                (Operator::IsNotDistinctFrom, _) if !negated && !value.data_type().is_nested() => {
+                    let equality = BinaryExpr::new(binary.left().clone(), Operator::Eq, binary.right().clone());
+                    return self.filter(&(Arc::new(equality) as _), false);
+                }
+                _ => {}
+            }
+        }
         if let Some((subject, test, inverse)) = self.recognize(expr)?
-            && let Some((column, map)) = ordered_by(subject, self.columns)?
+            && let Some(Order { column, map }) = Order::of(subject, self.columns)?
         {
             let test = match map {
                 Some(map) => Test::Mapped { map, test: Box::new(test) },
@@ -219,11 +207,5 @@ fn any_of(filters: Vec<Filter>) -> Filter {
 impl RowTest for Formula {
     fn test(&self, columns: &[ArrayRef], rows: usize) -> drumlin_part::Result<BooleanArray> {
         Ok(self.compute(columns.to_vec(), rows)?.as_boolean().clone())
-    }
-}
-
-impl MonotonicMap for Formula {
-    fn map(&self, values: &ArrayRef) -> drumlin_part::Result<ArrayRef> {
-        Ok(self.compute(vec![values.clone()], values.len())?)
     }
 }

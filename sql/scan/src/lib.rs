@@ -19,6 +19,7 @@ mod granule;
 mod implied;
 mod json_paths;
 mod operand;
+mod order;
 mod rows;
 mod rules;
 mod scan;

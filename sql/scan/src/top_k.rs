@@ -8,13 +8,13 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, ArrayRef, make_comparator, new_null_array};
 use arrow::compute::{SortOptions, concat, interleave, sort_limit, sort_to_indices};
 use datafusion::physical_expr::PhysicalExprRef;
-use drumlin_part::{Bounds, Selection};
+use drumlin_part::{Bounds, MonotonicMap, Selection, Side};
 use parking_lot::Mutex;
 
 use crate::error::Result;
 use crate::exec::{Step, Worker};
-use crate::filter::ordered_by;
 use crate::operand::Operand;
+use crate::order::Order;
 use crate::rows::Batches;
 use crate::vector::pick;
 use crate::work::{Cursor, Place, Work};
@@ -178,19 +178,20 @@ fn rank(top: &TopK, work: &Work) -> Result<Ranking> {
     let data_type = top.key.data_type(&scan.columns.schema)?;
     // Arrow sorts -0 apart from 0, and bounds do not.
     let usable = scan.context.use_indexes && !data_type.is_floating();
-    let ordered = ordered_by(&top.key, &scan.columns)?.filter(|_| usable);
+    let ordered = Order::of(&top.key, &scan.columns)?.filter(|_| usable);
     let (mut unknown, mut promising) = (Vec::new(), Vec::new());
     let (mut sources, mut picks) = (vec![new_null_array(&data_type, 1)], Vec::new());
     for unit in 0..work.units() {
         let kept = work.kept(unit)?;
         let mut known = None;
-        if let (Some((column, map)), Some(segment), false) = (&ordered, work.segment(unit), kept.is_empty())
+        if let (Some(Order { column, map }), Some(segment), false) = (&ordered, work.segment(unit), kept.is_empty())
             && let Some(bounds) = segment.bounds(scan.layout(), *column)?
         {
-            let best = if top.options.descending { bounds.max.clone() } else { bounds.min.clone() };
+            let (best, side) =
+                if top.options.descending { (&bounds.max, Side::Upper) } else { (&bounds.min, Side::Lower) };
             let best = match map {
-                Some(map) => map.compute(vec![best], segment.granules()).ok(),
-                None => Some(best),
+                Some(map) => map.map_bounds(best, side).ok(),
+                None => Some(best.clone()),
             };
             known = best.map(|best| (bounds, best));
         }

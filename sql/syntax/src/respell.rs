@@ -11,6 +11,9 @@ use crate::names::is_reserved;
 /// dropped by recursion.
 const TREE_DEPTH_MAX: usize = 5000;
 
+/// The alias that keeps `INSERT INTO t SETTINGS` from being read as one.
+pub(crate) const NO_ALIAS: &str = "no alias";
+
 pub(crate) fn is_word(token: &Token, word: &str) -> bool {
     matches!(token, Token::Word(found) if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word))
 }
@@ -266,6 +269,14 @@ impl Around<'_> {
         matches!(keyword(self.previous()), Keyword::FROM | Keyword::JOIN | Keyword::LATERAL) || holds_call
     }
 
+    /// Whether the tokens so far are `INSERT INTO name`, where sqlparser would take any word for an alias.
+    fn follows_insert_target(&self) -> bool {
+        let [insert, _, name @ ..] = self.before else { return false };
+        keyword(&insert.token.token) == Keyword::INSERT
+            && name.len() % 2 == 1
+            && name.iter().skip(1).step_by(2).all(|lexeme| lexeme.token.token == Token::Period)
+    }
+
     /// Whether `TABLE` here begins the query `TABLE name`.
     fn begins_table_query(&self) -> bool {
         use Keyword::*;
@@ -359,6 +370,7 @@ impl Around<'_> {
             }
             // The binder takes this call for the keyword.
             DISTINCT if previous == BY => ("\"distinct sets\"(),", 0),
+            SETTINGS if self.follows_insert_target() => ("AS \"no alias\" SETTINGS", 0),
             TABLE if self.begins_table_query() => ("SELECT * FROM", 0),
             ONLY if matches!(previous, FROM | JOIN | UPDATE | USING | INTO) && is_name(self.next(0)) => ("", 0),
             LIKE if self.is_quantifier(0) => ("~~", 0),

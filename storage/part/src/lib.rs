@@ -37,7 +37,7 @@ pub use documents::{DocumentFormat, DocumentPath};
 pub use drumlin_text::LengthUnit;
 pub use encoding::integers::expand_runs;
 pub use error::{Error, Result};
-pub use filter::{Filter, MonotonicMap, PruneReport, PruneStep, RowTest, SegmentFilter, Test, Verdict};
+pub use filter::{Filter, MonotonicMap, PruneReport, PruneStep, RowTest, SegmentFilter, Side, Test, Verdict};
 pub use format::PART_ROWS_MAX;
 pub use layout::{
     Column, ColumnId, Curve, DEFAULT_GRANULE_ROWS, Derivation, DerivedColumn, Index, IndexKind, KeyElement, TableLayout,

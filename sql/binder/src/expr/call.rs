@@ -143,6 +143,7 @@ impl Binder<'_> {
                 {
                     return self.cast(arguments.positional.remove(0), &ty, CastContext::Explicit);
                 }
+                self.add_tokenizer(name, &mut arguments);
                 registry.scalar(name, arguments)
             }
         }

@@ -9,6 +9,7 @@ mod literal;
 mod special;
 mod sql_json;
 mod subquery;
+mod tokens;
 mod window;
 
 use std::cell::RefCell;

@@ -151,11 +151,12 @@ impl Binder<'_> {
         let plan = self.with_unique_names(LogicalPlan::TableScan(TableScan {
             table_name: TableReference::bare(name.as_str()),
             projected_schema: plan::schema(table.source.schema().fields().iter().cloned())?,
-            source: table.source,
+            source: Arc::clone(&table.source),
             projection: None,
             filters: Vec::new(),
             fetch: None,
         }))?;
+        self.learn_tokenizers(&table, &plan)?;
         let mut columns: Vec<_> =
             table.columns.iter().zip(plan.schema().fields()).map(|(column, field)| Named::of(column, field)).collect();
         let system_columns = columns.split_off(columns.len().saturating_sub(table.system_columns)).into();

@@ -6,18 +6,15 @@ use std::sync::Arc;
 
 use drumlin_catalog::{Index, Nulls, Oid, Relation, Term, terms_text};
 use drumlin_store::LockMode;
-use drumlin_syntax::{
-    ColumnChange, CreateIndex, Expression, IndexDefinition, Name, ObjectKind, TableAction, quote_identifier,
-};
+use drumlin_syntax::{ColumnChange, CreateIndex, IndexDefinition, Name, ObjectKind, TableAction, quote_identifier};
 use drumlin_types::{ColumnWriter, Error, Result, Type, bail, error};
 use itertools::Itertools;
 
 use super::indexes::{duplicate_index, undefined_index};
+use super::retention::{delete_expired, drop_partition, run_in_utc};
 use super::{alter_column, alter_object, is_taken, skip_or_fail, wrong_kind};
 use crate::context::StatementContext;
-use crate::expiry;
 use crate::plan::run_sql;
-use crate::scope::Scope;
 
 pub(super) async fn alter(
     cx: &mut StatementContext,
@@ -200,49 +197,6 @@ pub(super) async fn create_index(cx: &mut StatementContext, statement: &CreateIn
         }
     }
     check_old_rows(cx, &relation).await
-}
-
-/// Runs SQL about a table in UTC, in which its keys, partitions and TTL are computed.
-async fn run_in_utc(cx: &mut StatementContext, sql: &str) -> Result<Vec<arrow::array::RecordBatch>> {
-    let own_settings = cx.scope.settings.clone();
-    let settings =
-        own_settings.clone().for_statement(&cx.scope.catalog, &[("timezone".to_owned(), "UTC".to_owned())])?;
-    cx.scope = Arc::new(Scope { settings, ..Scope::clone(&cx.scope) });
-    let result = run_sql(cx, sql).await;
-    cx.scope = Arc::new(Scope { settings: own_settings, ..Scope::clone(&cx.scope) });
-    result
-}
-
-async fn delete_expired(cx: &mut StatementContext, table: &Relation) -> Result<()> {
-    match expiry::delete_statement(&cx.scope.catalog, table) {
-        Some(sql) => run_in_utc(cx, &sql).await.map(|_| ()),
-        None => Ok(()),
-    }
-}
-
-/// The scan finds the partition's rows without reading them, and merges drop the parts that are left empty.
-async fn drop_partition(cx: &mut StatementContext, table: &Relation, values: Option<&[Expression]>) -> Result<()> {
-    let Some(values) = values else {
-        cx.transaction.truncate_table(table.oid);
-        return cx.look_again();
-    };
-    let terms = &table.table()?.partition;
-    if terms.len() != values.len() {
-        bail!(
-            INVALID_PARAMETER_VALUE,
-            "the partition key of \"{}\" has {} values, not {}",
-            table.name,
-            terms.len(),
-            values.len()
-        );
-    }
-    let conditions = terms.iter().zip(values).map(|(term, value)| match value.text().eq_ignore_ascii_case("null") {
-        true => format!("({}) IS NULL", term.expression),
-        false => format!("({}) = ({value})", term.expression),
-    });
-    let condition = conditions.chain(terms.is_empty().then(|| "true".to_owned())).join(" AND ");
-    let sql = format!("DELETE FROM {} WHERE {condition}", cx.scope.catalog.qualified_name(table.schema, &table.name));
-    run_in_utc(cx, &sql).await.map(|_| ())
 }
 
 /// Checks the rows of a table against whatever its definition demands that `before` did not.

@@ -291,8 +291,26 @@ fn skip_index_kind(method: &Expression) -> Result<IndexKind> {
     kind().ok_or_else(|| {
         error!(INVALID_OBJECT_DEFINITION, "unknown index type, or wrong arguments: {method}").with_hint(
             "The types are minmax, set(values), bloom_filter[(rate)], tokenbf_v1(bytes, hashes, seed), \
-             ngrambf_v1(n, bytes, hashes, seed) and text(tokenizer = splitByNonAlpha | splitByString[([...])] | ngrams[(n)] | array).",
+             ngrambf_v1(n, bytes, hashes, seed) and text(tokenizer = splitByNonAlpha | splitByString[([...])] | ngrams[(n)] | array). \
+             In place of a preprocessor, index an expression such as lower(text).",
         )
+    })
+}
+
+/// The tokenizer that a `text` index names, as the token functions take it. `None` for their default.
+pub(crate) fn tokenizer_name(index: &Index) -> Option<String> {
+    let IndexOrigin::Skip { method } = &index.origin else { return None };
+    let IndexKind::Text(tokenizer) = skip_index_kind(method).ok()? else { return None };
+    Some(match tokenizer {
+        Tokenizer::SplitByNonAlpha => return None,
+        Tokenizer::SplitByString(separators) => {
+            format!(
+                "splitByString([{}])",
+                separators.iter().map(|separator| syntax::quote_literal(separator)).join(", ")
+            )
+        }
+        Tokenizer::Ngrams(length) => format!("ngrams({length})"),
+        Tokenizer::Array => "array".to_owned(),
     })
 }
 

@@ -15,6 +15,7 @@ mod grants;
 mod indexes;
 mod materialized;
 mod namespaces;
+mod retention;
 mod roles;
 mod sequences;
 mod storage;
@@ -29,6 +30,7 @@ use drumlin_syntax::{Ddl, GrantTarget, ObjectKind};
 use drumlin_types::{Error, Result, SqlState, bail, error};
 
 pub(crate) use self::drop::erase_relation;
+pub(crate) use self::indexes::tokenizer_name;
 pub(crate) use self::temporary::{before_commit, drop_temporary_schema};
 use crate::context::{StatementContext, concurrent_change};
 use crate::namespace::{permission_denied, undefined_table};

@@ -94,6 +94,7 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
     hint("alter_sync", "1", COUNT),
     hint("async_insert", "off", Kind::Bool),
     hint("enable_filesystem_cache", "on", Kind::Bool),
+    hint("insert_deduplicate", "off", ONLY_OFF),
     hint("join_algorithm", "default", Kind::Text),
     hint("lightweight_deletes_sync", "1", COUNT),
     hint("log_comment", "", Kind::Text),

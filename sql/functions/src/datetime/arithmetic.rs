@@ -6,12 +6,13 @@ use drumlin_types::datetime::{
 };
 use drumlin_types::{Result, Type, bail, error};
 
-use super::{constant_interval, named_clocks, zone_of, zoned, zoned_monotonic};
-use crate::{Function, Registry, Typed, operator, scalar, unpack};
+use super::{constant_interval, named_clocks, zone_of, zone_source, zoned};
+use crate::{Function, Hint, Registry, Typed, operator, scalar, unpack};
 
 pub(super) fn register(r: &mut Registry) {
     r.function("+(date, int4) -> date", |c| c.map2(|date: i32, days: i32| add_days(date, days.into()))).monotonic();
-    r.function("-(date, int4) -> date", |c| c.map2(|date: i32, days: i32| add_days(date, -i64::from(days))));
+    r.function("-(date, int4) -> date", |c| c.map2(|date: i32, days: i32| add_days(date, -i64::from(days))))
+        .hint(Hint::MonotonicWithPositiveOperand);
     r.function("-(date, date) -> int4", |c| {
         c.map2(|later: i32, earlier: i32| -> Result<i32> {
             match later.checked_sub(earlier) {
@@ -144,7 +145,9 @@ pub(super) fn add_interval(moment: Typed, interval: Typed) -> Typed {
         Some(Interval { months: 0, days: 0, micros }) => {
             Function::new("+", move |c| c.map1(|timestamp: i64| add_micros(timestamp, micros))).monotonic()
         }
-        Some(Interval { months: 0, .. }) => zoned_monotonic(on_calendar, &moment.ty),
+        Some(Interval { months: 0, .. }) => {
+            zoned(on_calendar, &moment.ty).hint(Hint::MonotonicInFixedZone(zone_source(&moment.ty)))
+        }
         _ => zoned(on_calendar, &moment.ty),
     };
     function.call([moment, interval], ty)

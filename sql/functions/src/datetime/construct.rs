@@ -9,7 +9,7 @@ use drumlin_types::{Result, Type, Zone, bail, error};
 
 use super::named_clocks;
 use crate::row::{SERIES_POLL_ITEMS, check_list_items};
-use crate::{Call, Registry, Typed, operator, scalar, unpack};
+use crate::{Call, Hint, Registry, Typed, ZoneSource, operator, scalar, unpack};
 
 pub(super) fn register(r: &mut Registry) {
     register_clocks(r);
@@ -168,11 +168,13 @@ fn register_zones(r: &mut Registry) {
     r.function("timezone(text, timestamptz) -> timestamp", |c| {
         let mut clock = named_clocks();
         c.map2(|zone: &str, instant: i64| clock.get(zone).map(|clock| clock.to_local(instant)))
-    });
+    })
+    .hint(Hint::MonotonicInLocalTime(ZoneSource::FirstArgument));
     r.function("timezone(text, timestamp) -> timestamptz", |c| {
         let mut clock = named_clocks();
         c.map2(|zone: &str, local: i64| clock.get(zone).map(|clock| clock.to_instant(local)))
-    });
+    })
+    .hint(Hint::MonotonicInLocalTime(ZoneSource::FirstArgument));
     r.function("timezone(text, timetz) -> timetz", |c| {
         c.map2(|zone: &str, time: i64| {
             Zone::parse(zone).map(|zone| move_time(time, zone.offset_at(c.context().transaction_time)))

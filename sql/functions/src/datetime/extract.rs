@@ -9,7 +9,7 @@ use drumlin_types::datetime::{
 use drumlin_types::numeric::Numeric;
 use drumlin_types::{Error, Result, Type, error};
 
-use super::{in_connection_zone, zone_of, zoned};
+use super::{in_connection_zone, zone_of, zoned, zoned_monotonic};
 use crate::call::Column;
 use crate::{Call, Function, Output, Registry, Typed, unpack};
 
@@ -254,7 +254,7 @@ pub(super) fn register(r: &mut Registry) {
                         },
                     )
                 });
-                return Ok(function.call([units], Type::Double));
+                return Ok(function.monotonic().call([units], Type::Double));
             }
             let function = Function::new("date_part", |c| fields(c, |value| value.to_f64()));
             Ok(zoned(function, &value.ty).call([unit, value], Type::Double))
@@ -310,7 +310,11 @@ fn field_units(unit: &Typed, value: &Typed) -> Result<Option<(Field, Typed)>> {
             _ => Some(field.of_local(time.saturating_add(clock.offset_at(time)), clock.offset_at(time))),
         })
     });
-    let function = if field == Field::Epoch { function } else { zoned(function, &value.ty) };
+    let function = match field {
+        Field::Epoch => function.monotonic(),
+        Field::Year => zoned_monotonic(function, &value.ty),
+        _ => zoned(function, &value.ty),
+    };
     Ok(Some((field, function.call([value.clone()], Type::BigInt))))
 }
 
@@ -322,7 +326,7 @@ fn numeric_of(units: Typed, scale: i8) -> Typed {
             _ => Numeric::from_decimal(units.into(), scale),
         })
     });
-    function.call([units], Type::NUMERIC)
+    function.monotonic().call([units], Type::NUMERIC)
 }
 
 /// `floor(extract(epoch FROM time) / step)`, by which dashboards bucket times, in integers.

@@ -26,7 +26,7 @@ use drumlin_types::{Result, Type, Zone};
 
 pub(crate) use self::extract::floor_of_epoch;
 use crate::prepared::Prepared;
-use crate::{Call, Function, Hint, Input, Output, Registry, Typed};
+use crate::{Call, Function, Hint, Input, Output, Registry, Typed, ZoneSource};
 
 pub(crate) fn register(r: &mut Registry) {
     arithmetic::register(r);
@@ -63,11 +63,11 @@ fn zoned(function: Function, ty: &Type) -> Function {
 
 /// Like [`zoned`], for a function that does not decrease as local time passes. Where clocks are set back, it may.
 fn zoned_monotonic(function: Function, ty: &Type) -> Function {
-    match known_zone(ty) {
-        Some(zone) if zone.fixed_offset().is_some() => function.monotonic(),
-        Some(_) => function,
-        None => function.stable().hint(Hint::MonotonicInFixedZone),
-    }
+    zoned(function, ty).hint(Hint::MonotonicInLocalTime(zone_source(ty)))
+}
+
+fn zone_source(ty: &Type) -> ZoneSource {
+    known_zone(ty).map_or(ZoneSource::Connection, ZoneSource::Declared)
 }
 
 /// The clocks of the zones that a column names.

@@ -22,7 +22,7 @@ const ROUNDINGS: [Rounding; 4] = [
 
 pub(super) fn register(r: &mut Registry) {
     for rounding @ Rounding { names, float, .. } in ROUNDINGS {
-        r.function(&format!("{names}(float8) -> float8"), move |c| c.map1(float));
+        r.function(&format!("{names}(float8) -> float8"), move |c| c.map1(float)).monotonic();
         r.rewrite(&format!("{names}(numeric) -> numeric"), move |mut args| {
             let bucket = (names == "floor").then(|| crate::datetime::floor_of_epoch(&args[0])).flatten();
             Ok(bucket.unwrap_or_else(|| rounding.bind(args.remove(0), Typed::int4(0))))

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use crate::array::map_items;
 use crate::udf::TextQueryMaker;
-use crate::{Call, Registry, scalar};
+use crate::{Call, Registry, scalar, unpack};
 
 pub(super) fn register(r: &mut Registry) {
     for ty in ["text", "bpchar"] {
@@ -50,9 +50,13 @@ pub(super) fn register(r: &mut Registry) {
         }
     }
     for (name, test) in [("hasAnyTokens", "hasAny"), ("hasAllTokens", "hasAll")] {
-        r.rewrite(&format!("{name}(text[], text[]) -> bool"), move |mut args| {
-            args[0] = scalar("arrayFlatten", [map_items(args[0].clone(), |text| scalar("tokens", [text]))?])?;
-            scalar(test, args)
+        r.rewrite(&format!("{name}(text[], text[], tokenizer text = 'splitByNonAlpha') -> bool"), move |args| {
+            let [mut texts, needles, tokenizer] = unpack(args)?;
+            if tokenizer.constant_text() != Some("array") {
+                texts =
+                    scalar("arrayFlatten", [map_items(texts, |text| scalar("tokens", [text, tokenizer.clone()]))?])?;
+            }
+            scalar(test, [texts, needles])
         });
     }
     r.function("tokens splitByNonAlpha(text, tokenizer text = 'splitByNonAlpha') -> text[]", |c| {
@@ -158,8 +162,24 @@ fn tokenizer(name: &str) -> Result<Tokenizer> {
         ("splitByNonAlpha", _) => Ok(Tokenizer::SplitByNonAlpha),
         ("splitByString", _) => Ok(Tokenizer::SplitByString(vec![" ".into()])),
         ("array", _) => Ok(Tokenizer::Array),
+        _ if let Some(list) = name.strip_prefix("splitByString([").and_then(|rest| rest.strip_suffix("])")) => {
+            Ok(Tokenizer::SplitByString(separators(list)))
+        }
         _ => bail!(INVALID_PARAMETER_VALUE, "unknown tokenizer \"{name}\""),
     }
+}
+
+/// The quoted strings of a list. A doubled quote stands for one.
+fn separators(list: &str) -> Vec<String> {
+    let mut found: Vec<String> = Vec::new();
+    for (between, content) in list.split('\'').tuples() {
+        match found.last_mut() {
+            Some(last) if between.is_empty() => *last += &format!("'{content}"),
+            _ => found.push(content.to_owned()),
+        }
+    }
+    found.retain(|separator| !separator.is_empty());
+    found
 }
 
 fn split<'a>(text: &'a str, tokenizer: &Tokenizer) -> Vec<&'a str> {

@@ -8,7 +8,7 @@ use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
-use drumlin_functions::hint;
+use drumlin_functions::{Hint, QueryContext, ZoneSource, hint};
 use itertools::Itertools;
 
 #[derive(Debug)]
@@ -21,9 +21,19 @@ pub(crate) struct Monotonic {
 impl Monotonic {
     /// With the name of the column, if `expr` is such a function.
     pub fn of<'a>(expr: &'a Expr, schema: &Schema, session: &dyn Session) -> Option<(&'a String, Self)> {
+        let context = session.config_options().extensions.get::<QueryContext>();
+        let is_fixed = |source| match source {
+            ZoneSource::Connection => context.is_some_and(|context| context.format.zone.fixed_offset().is_some()),
+            ZoneSource::Declared(zone) => zone.fixed_offset().is_some(),
+            ZoneSource::FirstArgument => false,
+        };
         let mut inner = expr;
         while let Expr::ScalarFunction(call) = inner {
-            hint(&call.func).filter(|hint| hint.is_monotonic(session.config_options()))?;
+            match hint(&call.func)? {
+                Hint::Monotonic => {}
+                Hint::MonotonicInFixedZone(zone) | Hint::MonotonicInLocalTime(zone) if is_fixed(zone) => {}
+                _ => return None,
+            }
             inner = call.args.iter().filter(|argument| argument.as_literal().is_none()).exactly_one().ok()?;
         }
         let name = &inner.try_as_col()?.name;

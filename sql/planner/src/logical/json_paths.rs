@@ -1,4 +1,4 @@
-//! Reads JSON paths where their documents enter a plan, so that joins and windows carry the values alone, and a scan can
+//! Reads JSON paths where their documents enter a plan, so that joins, windows and sorts carry the values alone, and a scan can
 //! take them from its stored paths. A path never fails and is NULL for NULL, so it may move below any join.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -12,7 +12,9 @@ use super::{Definitions, is_over, map_exprs, map_inputs, own};
 
 pub(crate) fn read_paths_early(plan: LogicalPlan) -> Result<LogicalPlan> {
     // Other operators are folded into the scan, with their expressions.
-    let carries_rows = plan::any_node(&plan, &mut |node| matches!(node, LogicalPlan::Join(_) | LogicalPlan::Window(_)));
+    let carries_rows = plan::any_node(&plan, &mut |node| {
+        matches!(node, LogicalPlan::Join(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_))
+    });
     if carries_rows && plan::any_expr(&plan, &mut is_path) { with_same_columns(plan) } else { Ok(plan) }
 }
 
@@ -78,6 +80,7 @@ fn with_paths(plan: LogicalPlan, mut paths: Vec<Computed>) -> Result<LogicalPlan
         LogicalPlan::Aggregate(_)
         | LogicalPlan::Filter(_)
         | LogicalPlan::Join(_)
+        | LogicalPlan::Limit(_)
         | LogicalPlan::Sort(_)
         | LogicalPlan::Window(_) => {
             if !matches!(plan, LogicalPlan::Aggregate(_)) {

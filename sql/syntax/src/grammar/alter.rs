@@ -44,6 +44,15 @@ impl Reader {
         Ok(())
     }
 
+    /// Passes over the partition that some work is limited to. Done to the whole table, the work changes no answer.
+    pub(super) fn any_partition(&mut self, clause: &str) -> Result<()> {
+        if self.eat(clause) {
+            self.eat("ID");
+            self.tuple(Self::expression)?;
+        }
+        Ok(())
+    }
+
     fn alter_object(&mut self, kind: ObjectKind, name: Name, if_exists: bool) -> Result<Ddl> {
         if let Some(action) = self.object_action(kind)? {
             return Ok(Ddl::Alter { kind, name, if_exists, action });
@@ -93,8 +102,12 @@ impl Reader {
             true => self.list(|reader| reader.sqlparser(|parser| parser.parse_assignment()))?,
             false => Vec::new(),
         };
+        self.refuse_any(&["IN PARTITION"])?;
         self.expect("WHERE")?;
         let selection = Some(self.expr()?);
+        if *self.token(0) == Token::Comma {
+            return Err(self.unsupported("more than one change in an ALTER TABLE that updates or deletes"));
+        }
         self.trailing_settings()?;
         let outline = if is_update { format!("UPDATE {table} SET a = 1") } else { format!("DELETE FROM {table}") };
         let outline = Self::new(&outline.as_str().into(), crate::lexer::tokenize(&outline)?, None)?;
@@ -205,7 +218,9 @@ impl Reader {
             }
             "VALIDATE CONSTRAINT" => TableAction::ValidateConstraint(self.identifier()?),
             "MATERIALIZE INDEX" => {
-                TableAction::MaterializeIndex { if_exists: self.eat("IF EXISTS"), name: self.label()? }
+                let (if_exists, name) = (self.eat("IF EXISTS"), self.label()?);
+                self.any_partition("IN PARTITION")?;
+                TableAction::MaterializeIndex { if_exists, name }
             }
             "MATERIALIZE COLUMN" => TableAction::AlterColumn {
                 name: self.identifier()?,

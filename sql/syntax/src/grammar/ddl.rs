@@ -59,6 +59,7 @@ impl Reader {
     pub(super) fn ddl(&mut self) -> Result<Ddl> {
         const VERBS: &[&str] = &[
             "CREATE",
+            "REPLACE TABLE",
             "DROP OWNED BY",
             "DROP",
             "TRUNCATE",
@@ -72,6 +73,7 @@ impl Reader {
         ];
         match self.expect_any(VERBS)? {
             "CREATE" => self.create(),
+            "REPLACE TABLE" => Ok(Ddl::CreateTable(self.create_table(true, false)?.into())),
             "DROP" => self.drop(),
             "DROP OWNED BY" => Ok(Ddl::DropOwned { roles: self.list(Self::role_name)?, cascade: self.cascade() }),
             "TRUNCATE" => self.truncate(),

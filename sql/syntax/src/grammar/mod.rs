@@ -17,6 +17,7 @@ use sqlparser::tokenizer::Token;
 
 use self::reader::Reader;
 use crate::lexer::{Lexeme, position, tokenize};
+use crate::respell::NO_ALIAS;
 use crate::secrets::secrets_begin;
 use crate::{Command, CreateTable, Ddl, Explain, Inspect, Maintenance, NamePattern, Options, Statement, fold};
 
@@ -137,6 +138,7 @@ impl Reader {
             ast::Statement::Query(query) => self.take_settings(query),
             ast::Statement::Insert(insert) => {
                 self.keep_settings(insert.settings.take());
+                insert.table_alias.take_if(|alias| alias.alias.value == NO_ALIAS);
                 insert.source.iter_mut().for_each(|query| self.take_settings(query));
             }
             _ => {}
@@ -285,7 +287,8 @@ impl Reader {
         Ok(Some(if self.eat("OPTIMIZE") {
             self.expect("TABLE")?;
             let table = self.name()?;
-            self.refuse_any(&["PARTITION", "ON CLUSTER"])?;
+            self.refuse_any(&["ON CLUSTER"])?;
+            self.any_partition("PARTITION")?;
             let fully = self.eat("FINAL");
             self.refuse_any(&["DEDUPLICATE"])?;
             self.trailing_settings()?;

@@ -73,9 +73,20 @@ pub trait RowTest: Debug + Send + Sync {
     }
 }
 
-/// A function that never decreases, and gives NULL exactly for NULL.
+/// A function whose results have bounds that follow from those of its argument. It gives NULL exactly for NULL.
 pub trait MonotonicMap: Debug + Send + Sync {
     fn map(&self, values: &ArrayRef) -> Result<ArrayRef>;
+
+    /// For each bound of the argument, the same bound of the result. The default suits a function that never decreases.
+    fn map_bounds(&self, bounds: &ArrayRef, _side: Side) -> Result<ArrayRef> {
+        self.map(bounds)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Lower,
+    Upper,
 }
 
 /// How many of a granule's rows a filter selects, as far as is known. AND takes the lesser, and OR the greater.

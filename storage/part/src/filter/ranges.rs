@@ -7,7 +7,7 @@ use recursive::recursive;
 use super::plain::{self, End};
 use crate::order::{ASCENDING, comparator, partition_point};
 use crate::rows::take_rows;
-use crate::{Bounds, Result, Test, Verdict};
+use crate::{Bounds, Result, Side, Test, Verdict};
 
 /// One verdict for each of `zones`, which are indexes into the bounds. The test is normalized.
 #[recursive]
@@ -63,9 +63,13 @@ pub fn verdicts(test: &Test, negated: bool, bounds: &Bounds, zones: &[usize]) ->
             _ => of_constant_zones(test, negated, bounds, zones)?,
         },
         Test::Mapped { map, test } => {
-            let pick = |array: &ArrayRef| map.map(&take_rows(array, zones.iter().map(|&zone| zone as u32).collect())?);
+            let pick = |array: &ArrayRef, side| {
+                map.map_bounds(&take_rows(array, zones.iter().map(|&zone| zone as u32).collect())?, side)
+            };
             // A bound may belong to a row that the query never tests, so failing on it is no error.
-            let (Ok(min), Ok(max)) = (pick(min), pick(max)) else { return Ok(vec![Verdict::Some; zones.len()]) };
+            let (Ok(min), Ok(max)) = (pick(min, Side::Lower), pick(max, Side::Upper)) else {
+                return Ok(vec![Verdict::Some; zones.len()]);
+            };
             let counts = |counts: &[u32]| zones.iter().map(|&zone| counts[zone]).collect();
             let mapped = Bounds { min, max, rows: counts(rows), nulls: counts(nulls), exact: false };
             verdicts(test, negated, &mapped, &(0..zones.len()).collect::<Vec<_>>())?

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::table::TableData;
+use super::table::{StoredPart, TableData};
 use crate::{Error, Result, SourceId};
 
 /// Where a row is in one version: `source << 32 | row`.
@@ -72,6 +72,15 @@ impl RowSet {
             self.rows_mut(id, source.lineage).extend(run.map(RowAddress::row));
         }
         Ok(())
+    }
+
+    pub fn add_live_rows(&mut self, stored: &StoredPart) {
+        let mut live = RoaringBitmap::new();
+        live.insert_range(0..stored.part.rows());
+        stored.deleted.iter().for_each(|deleted| live -= &**deleted);
+        if !live.is_empty() {
+            *self.rows_mut(stored.id, &stored.lineage) |= live;
+        }
     }
 
     pub fn contains(&self, address: RowAddress) -> bool {
