@@ -1,12 +1,10 @@
 //! Identifiers, and the names that result columns get without an alias.
 
-use drumlin_types::{Result, error};
+use drumlin_types::{NAME_BYTES_MAX, Result, error};
 use sqlparser::ast::{self, AccessExpr, Expr, SelectItem, SetExpr, TrimWhereField};
 
 use crate::{Dialect, bind_type};
 
-/// PostgreSQL cuts longer identifiers to this many bytes.
-const NAME_BYTES_MAX: usize = 63;
 const UNNAMED: &str = "?column?";
 
 /// An identifier's name: folded to lower case unless it is quoted.

@@ -2,13 +2,11 @@
 
 use std::borrow::Cow;
 
+pub use drumlin_types::NAME_BYTES_MAX;
 use drumlin_types::{Result, error};
 use sqlparser::ast::Ident;
 
 use crate::Name;
-
-/// Longer names are cut, as in PostgreSQL.
-pub const NAME_BYTES_MAX: usize = 63;
 
 /// The words that PostgreSQL never takes for the name of a column or a table.
 const RESERVED: &str = "all analyse analyze and any array as asc asymmetric authorization binary both case cast check \

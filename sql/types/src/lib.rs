@@ -44,6 +44,7 @@ pub use format::{DateOrder, DateOutput, DateStyle, Format, IntervalStyle, Object
 pub use key::canonical_key;
 pub use logical::{DECIMAL_DIGITS_MAX, EnumType, NumericSize, RecordField, RegKind, Type, item_field, record_fields};
 pub use memory::require_memory;
+pub use names::NAME_BYTES_MAX;
 pub use sql_state::SqlState;
 pub use table::{Category, TYPES, TypeInfo};
 pub use zero::zero_value;

@@ -5,6 +5,9 @@ use std::fmt;
 use crate::logical::ARRAY_DIMENSIONS_MAX;
 use crate::{Error, Result, TYPES, Type, bail, error};
 
+/// Longer names are cut, as in PostgreSQL.
+pub const NAME_BYTES_MAX: usize = 63;
+
 const STRING_LENGTH_MAX: i64 = 10_485_760;
 const NUMERIC_PRECISION_MAX: i64 = 1000;
 

@@ -9,7 +9,6 @@ pub struct SqlState(&'static str);
 impl SqlState {
     pub const SUCCESSFUL_COMPLETION: Self = Self("00000");
     pub const WARNING: Self = Self("01000");
-    pub const CONNECTION_EXCEPTION: Self = Self("08000");
     pub const SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION: Self = Self("08001");
     pub const CONNECTION_FAILURE: Self = Self("08006");
     pub const PROTOCOL_VIOLATION: Self = Self("08P01");
@@ -30,7 +29,6 @@ impl SqlState {
     pub const INVALID_ARGUMENT_FOR_NTILE_FUNCTION: Self = Self("22014");
     pub const INTERVAL_FIELD_OVERFLOW: Self = Self("22015");
     pub const INVALID_ARGUMENT_FOR_NTH_VALUE_FUNCTION: Self = Self("22016");
-    pub const INVALID_ESCAPE_CHARACTER: Self = Self("22019");
     pub const INVALID_REGULAR_EXPRESSION: Self = Self("2201B");
     pub const INVALID_ARGUMENT_FOR_LOGARITHM: Self = Self("2201E");
     pub const INVALID_ARGUMENT_FOR_POWER_FUNCTION: Self = Self("2201F");
@@ -54,11 +52,8 @@ impl SqlState {
     pub const BAD_COPY_FILE_FORMAT: Self = Self("22P04");
     pub const UNTRANSLATABLE_CHARACTER: Self = Self("22P05");
     pub const NOT_NULL_VIOLATION: Self = Self("23502");
-    pub const FOREIGN_KEY_VIOLATION: Self = Self("23503");
     pub const UNIQUE_VIOLATION: Self = Self("23505");
     pub const CHECK_VIOLATION: Self = Self("23514");
-    pub const INVALID_CURSOR_STATE: Self = Self("24000");
-    pub const INVALID_TRANSACTION_STATE: Self = Self("25000");
     pub const ACTIVE_SQL_TRANSACTION: Self = Self("25001");
     pub const READ_ONLY_SQL_TRANSACTION: Self = Self("25006");
     pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self("25P01");
@@ -77,7 +72,6 @@ impl SqlState {
     pub const INSUFFICIENT_PRIVILEGE: Self = Self("42501");
     pub const SYNTAX_ERROR: Self = Self("42601");
     pub const INVALID_NAME: Self = Self("42602");
-    pub const NAME_TOO_LONG: Self = Self("42622");
     pub const DUPLICATE_COLUMN: Self = Self("42701");
     pub const AMBIGUOUS_COLUMN: Self = Self("42702");
     pub const UNDEFINED_COLUMN: Self = Self("42703");
@@ -107,7 +101,6 @@ impl SqlState {
     pub const INDETERMINATE_DATATYPE: Self = Self("42P18");
     pub const INVALID_RECURSION: Self = Self("42P19");
     pub const WINDOWING_ERROR: Self = Self("42P20");
-    pub const INSUFFICIENT_RESOURCES: Self = Self("53000");
     pub const DISK_FULL: Self = Self("53100");
     pub const OUT_OF_MEMORY: Self = Self("53200");
     pub const TOO_MANY_CONNECTIONS: Self = Self("53300");
@@ -121,7 +114,6 @@ impl SqlState {
     pub const LOCK_NOT_AVAILABLE: Self = Self("55P03");
     pub const QUERY_CANCELED: Self = Self("57014");
     pub const ADMIN_SHUTDOWN: Self = Self("57P01");
-    pub const CANNOT_CONNECT_NOW: Self = Self("57P03");
     pub const IDLE_SESSION_TIMEOUT: Self = Self("57P05");
     pub const SYSTEM_ERROR: Self = Self("58000");
     pub const IO_ERROR: Self = Self("58030");

@@ -6,9 +6,7 @@ use std::str::FromStr;
 
 use num_traits::Float;
 
-use crate::{Error, Format, RegKind, Result, Type, bail, error};
-
-const NAME_BYTES_MAX: usize = 63;
+use crate::{Error, Format, NAME_BYTES_MAX, RegKind, Result, Type, bail, error};
 
 pub(crate) fn invalid_text(type_name: &str, text: &str) -> Error {
     error!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type {type_name}: \"{text}\"")
