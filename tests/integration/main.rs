@@ -5,6 +5,7 @@
 
 mod access;
 mod cases;
+mod format;
 mod grouping_property;
 mod harness;
 mod indexes;

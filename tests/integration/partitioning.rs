@@ -4,7 +4,7 @@
 
 use rand::prelude::*;
 
-use crate::harness::{Row, Server, Sql};
+use crate::harness::{Row, Server, Sql, seed};
 
 const QUERIES: u64 = 250;
 
@@ -77,7 +77,7 @@ fn sorted(mut rows: Vec<Row>) -> Vec<Row> {
 
 #[test]
 fn a_predicate_partitions_the_rows() {
-    let first_seed = std::env::var("DRUMLIN_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
+    let first_seed = seed();
     let server = Server::start();
     let mut client = server.connect();
     TABLES.split(';').for_each(|statement| client.run(statement));

@@ -343,3 +343,10 @@ fn tls_is_required_off_loopback_unless_the_operator_turns_that_off() {
         assert_eq!(is_self_signed, is_offered.then_some(true), "{address}");
     }
 }
+
+#[test]
+fn a_char_beyond_ascii_survives_its_binary_form() {
+    let sql = r#"SELECT 'é'::"char", $1::"char"::text, '\101'::"char""#;
+    let row = Server::start().connect().query_one(sql, &[&-61_i8]).unwrap();
+    assert_eq!((row.get(0), row.get(1), row.get(2)), (-61_i8, r"\303", 65_i8));
+}

@@ -96,7 +96,9 @@ impl Rows {
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let malformed = || Error::Invalid("stored rows are malformed".into());
-        let batch = StreamReader::try_new(bytes, None)?.next().ok_or_else(malformed)??;
+        // Arrow panics on some malformed streams.
+        let read = std::panic::catch_unwind(|| StreamReader::try_new(bytes, None)?.next().transpose());
+        let batch = read.map_err(|_| malformed())??.ok_or_else(malformed)?;
         let ids = batch.schema_ref().fields().iter().map(|field| field.name().parse().map_err(|_| malformed()));
         let columns = ids.zip(batch.columns()).map(|(id, array)| Ok((id?, array.clone())));
         Self::new(batch.num_rows(), columns.collect::<Result<_>>()?)

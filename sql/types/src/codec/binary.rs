@@ -63,7 +63,7 @@ pub(super) fn writer(array: &ArrayRef, ty: &Type, format: &Format) -> Result<Wri
             out.push(JSON_VERSION);
             out.extend_from_slice(text);
         }),
-        Type::Char => each_bytes(array, |text, out| out.push(text.first().copied().unwrap_or(0))),
+        Type::Char => each_bytes(array, |text, out| out.push(super::scalar::char_byte(text))),
         Type::Inet | Type::Cidr | Type::Ipv4 | Type::Ipv6 => {
             let is_cidr = *ty == Type::Cidr;
             each_bytes(array, move |stored, out| Inet::decode(stored).write_wire(is_cidr, out))

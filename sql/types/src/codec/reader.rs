@@ -387,7 +387,7 @@ impl Reader for StringReader {
         match (&self.ty, bytes) {
             (Type::Jsonb | Type::JsonPath, [JSON_VERSION, text @ ..]) => self.text(utf8(text)?),
             (Type::Jsonb | Type::JsonPath, _) => Err(invalid_binary()),
-            (Type::Char, [0]) => self.text(""),
+            (Type::Char, [byte]) => self.text(&super::scalar::char_text(*byte)),
             _ => self.text(utf8(bytes)?),
         }
     }

@@ -168,10 +168,28 @@ pub(crate) fn fit_string<'a>(text: &'a str, ty: &Type, explicit: bool) -> Result
         },
         Type::FixedString(length) if text.len() > length as usize => return Err(too_long(ty.clickhouse_name())),
         Type::Name => text[..text.floor_char_boundary(NAME_BYTES_MAX)].into(),
-        Type::Char => text[..text.ceil_char_boundary(1)].into(),
+        Type::Char => char_text(char_byte(text.as_bytes())).into(),
         Type::Void => "".into(),
         _ => text.into(),
     })
+}
+
+/// A `"char"` is one byte: the first of its text, or the one that `\ooo` names.
+pub(super) fn char_byte(text: &[u8]) -> u8 {
+    match *text {
+        [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7'] => {
+            (high & 7) << 6 | (middle & 7) << 3 | low & 7
+        }
+        _ => text.first().copied().unwrap_or(0),
+    }
+}
+
+pub(super) fn char_text(byte: u8) -> String {
+    match byte {
+        0 => String::new(),
+        1..=127 => char::from(byte).into(),
+        _ => format!("\\{byte:o}"),
+    }
 }
 
 pub(super) fn parse_bytea(text: &str, out: &mut Vec<u8>) -> Result<()> {

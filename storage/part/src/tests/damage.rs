@@ -104,3 +104,14 @@ fn a_write_or_merge_canceled_at_any_point_leaves_no_file() {
     sweep(&|cancel| write_placed(&folder.resources, &layout, &rows, folder.next_path(), cancel).map(drop));
     sweep(&|cancel| merge(&folder.resources, &resorted, &inputs, folder.next_path(), cancel).map(drop));
 }
+
+#[test]
+fn stored_rows_survive_a_zero_in_any_place() {
+    let intact = table(vec![Arc::new(Int64Array::from(vec![Some(1), None, Some(3)]))]).1.to_bytes().unwrap();
+    let is_refused = |at: &usize| {
+        let mut bytes = intact.clone();
+        bytes[*at] = 0;
+        Rows::from_bytes(&bytes).is_err()
+    };
+    assert!((0..intact.len()).filter(is_refused).count() > 10);
+}
