@@ -99,6 +99,7 @@ impl Generator {
             0 => format!("(SELECT a, max(b) b, count(*) c, min(s) s, sum(n) n FROM {table} GROUP BY a)"),
             1 => format!("(SELECT * FROM {table} ORDER BY a, b, c, s, n::text LIMIT 20)"),
             2 => format!("(SELECT a, b, rank() OVER (PARTITION BY b ORDER BY c) c, s, n FROM {table})"),
+            5 => format!("(SELECT a, b, count(a) OVER (PARTITION BY s, b ORDER BY n DESC, s) c, s, n FROM {table})"),
             3 => format!("(TABLE {table} UNION ALL TABLE few)"),
             4 => format!("(SELECT DISTINCT ON (a) * FROM {table} ORDER BY a, b DESC, c, s, n::text)"),
             _ => table.to_owned(),

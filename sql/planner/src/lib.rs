@@ -4,8 +4,10 @@
 //! 1. `logical::fold` fills in parameters, computes constants, and runs the subqueries that need no outer row;
 //! 2. `logical::decorrelate` makes joins of the other subqueries, or else leaves them to the lateral operator;
 //! 3. `logical::push_down` moves conditions towards the scans;
-//! 4. `physical` prunes columns, orders joins, and picks DataFusion's operators and their partitioning;
+//! 4. `physical` prunes columns, orders joins, and picks the operators and their partitioning;
 //! 5. the scan takes over what it can do itself.
+//!
+//! With `use_optimizer` off, only what a query needs in order to run is done, and tests compare the two.
 //!
 //! DataFusion's own optimizer does not run: its simplifier changes PostgreSQL's answers, and its search for orderings and
 //! distributions costs more than most queries do. `exec` holds the few operators that DataFusion lacks.

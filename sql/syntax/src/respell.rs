@@ -63,6 +63,10 @@ pub(crate) fn respell(mut statement: Vec<Lexeme>) -> Result<Vec<Lexeme>> {
         } else if let Some((excluded, length)) = around.frame_exclusion(token) {
             input.nth(length - 1);
             move_exclusion(&mut output, excluded, &lexeme)?;
+        } else if around.begins_rounded_interval(token) {
+            // sqlparser drops the digits of `interval(0) '1.6'`, and keeps those of `interval '1.6' second(0)`.
+            let (second, precision) = (in_place_of(&lexeme, "second")?, input.by_ref().take(3).collect::<Vec<_>>());
+            output.extend([lexeme].into_iter().chain(input.next()).chain(second).chain(precision));
         } else if let Some(length) = around.traversal_clauses(token) {
             move_traversal(&mut output, &lexeme, input.by_ref().take(length).collect())?;
         } else {
@@ -256,6 +260,14 @@ impl Around<'_> {
             length = self.find(length, |token| is_word(token, "using"))? + 2;
         }
         (length > 0).then_some(length)
+    }
+
+    fn begins_rounded_interval(&self, token: &Token) -> bool {
+        keyword(token) == Keyword::INTERVAL
+            && matches!(
+                [self.next(0), self.next(1), self.next(2), self.next(3)],
+                [Token::LParen, Token::Number(..), Token::RParen, Token::SingleQuotedString(_)]
+            )
     }
 
     fn is_quantifier(&self, ahead: usize) -> bool {

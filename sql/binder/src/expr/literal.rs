@@ -36,10 +36,7 @@ impl Binder<'_> {
     }
 
     /// `DATE '2024-01-01'`.
-    pub(super) fn typed_string(&mut self, typed: &ast::TypedString, context: Context) -> Result<Typed> {
-        if matches!(typed.data_type, ast::DataType::Interval { .. }) {
-            return self.explicit_cast(&ast::Expr::Value(typed.value.clone()), &typed.data_type, context);
-        }
+    pub(super) fn typed_string(&mut self, typed: &ast::TypedString) -> Result<Typed> {
         let ty = match &typed.data_type {
             // Only in this form does `char` without a length keep the whole text.
             ast::DataType::Char(None) | ast::DataType::Character(None) => Type::BPCHAR,
@@ -53,10 +50,7 @@ impl Binder<'_> {
     pub(super) fn interval(&mut self, interval: &ast::Interval, context: Context) -> Result<Typed> {
         let value = self.bind(&interval.value, context)?;
         let Some(unit) = &interval.leading_field else {
-            return match digits(interval.leading_precision) {
-                None => self.cast(value, &Type::Interval, CastContext::Explicit),
-                digits => functions::cast_to_interval(value, [None, None], digits),
-            };
+            return self.cast(value, &Type::Interval, CastContext::Explicit);
         };
         if value.ty == Type::Unknown && value.constant_text().is_some() && is_standard_field(unit) {
             let (first, last) = (field_name(unit), interval.last_field.as_ref().map(field_name));

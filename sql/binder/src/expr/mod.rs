@@ -133,7 +133,7 @@ impl Binder<'_> {
             Form::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, context),
             Form::QualifiedWildcard(name, _) => self.whole_row(name, context),
             Form::Value(value) => self.literal(&value.value),
-            Form::TypedString(typed) => self.typed_string(typed, context),
+            Form::TypedString(typed) => self.typed_string(typed),
             Form::Interval(interval) => self.interval(interval, context),
             Form::Array(array) if array.named => functions::array(self.bind_all(&array.elem, context)?),
             // Without the keyword it is ClickHouse's, whose arrays may be ragged.

@@ -20,6 +20,17 @@ pub fn field(name: impl Into<String>, data_type: DataType) -> FieldRef {
     Arc::new(Field::new(name, data_type, true))
 }
 
+const SEPARATE_KEY: &str = "separate key";
+
+/// Marks a column of a recursive UNION by which rows are not told apart, because another column holds its canonical key.
+pub(crate) fn with_separate_key(field: &Field) -> FieldRef {
+    Arc::new(field.clone().with_metadata([(SEPARATE_KEY.to_owned(), String::new())].into()))
+}
+
+pub fn has_separate_key(field: &Field) -> bool {
+    field.metadata().contains_key(SEPARATE_KEY)
+}
+
 pub fn null(data_type: &DataType) -> Result<Expr> {
     Ok(lit(ScalarValue::try_from(data_type)?))
 }

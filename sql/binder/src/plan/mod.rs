@@ -12,9 +12,10 @@ mod operation;
 mod subquery;
 mod walk;
 
+pub(crate) use build::with_separate_key;
 pub use build::{
-    Computed, aggregate, all_of, any_of, case, column, columns_of, empty, extend, field, filter, join, null, one_row,
-    pass_through, project, schema, union, window,
+    Computed, aggregate, all_of, any_of, case, column, columns_of, empty, extend, field, filter, has_separate_key,
+    join, null, one_row, pass_through, project, schema, union, window,
 };
 pub use operation::{Operation, OperationKind, Shared};
 pub use subquery::{Captures, Subquery, SubqueryKind, outer_reference};

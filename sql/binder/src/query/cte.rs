@@ -242,13 +242,20 @@ impl Binder<'_> {
         let next = self.traverse(traversals, next, &columns, Some(&earlier.clone()))?;
         columns.extend(added);
 
-        let fields = self.new_fields(&columns);
+        let mut fields = self.new_fields(&columns);
+        let mut keys = Vec::new();
+        for (column, field) in columns.iter().zip(&mut fields).filter(|(column, _)| !all && column.ty.needs_key()) {
+            *field = plan::with_separate_key(field);
+            let key = drumlin_functions::key(Named::of(column, field).value)?;
+            keys.push((key, self.new_field("key", column.ty.key_type().arrow())));
+        }
         let mut term = |Output { plan, items }: Output| -> Result<Arc<LogicalPlan>> {
             let mut results = Vec::new();
             for ((item, column), field) in items.into_iter().zip(&columns).zip(&fields) {
                 results.push((self.cast(item.value, &column.ty, CastContext::Assignment)?.expr, Arc::clone(field)));
             }
-            Ok(Arc::new(plan::project(plan, results)?))
+            let rows = plan::project(plan, results)?;
+            Ok(Arc::new(plan::extend(rows, keys.clone())?))
         };
         let (static_term, recursive_term) = (term(first)?, term(next)?);
         let schema = Arc::clone(static_term.schema());

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::{RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::{FieldRef, SchemaRef};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use drumlin_types::Result;
@@ -12,6 +13,15 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::{Batches, OperatorExec, batch_of, compacted};
 use crate::planning::Plan;
+
+/// One operator may hold one of so many parts of the memory limit. It copies its rows once more while it works.
+const MEMORY_SHARES: usize = 5;
+
+pub(super) enum Collected {
+    All(HeldRows),
+    /// All the rows again, from the first.
+    TooMany(Batches),
+}
 
 pub(crate) struct HeldRows {
     schema: SchemaRef,
@@ -37,6 +47,30 @@ impl HeldRows {
         Ok(rows)
     }
 
+    /// Reads `stream` for an operator that cannot spill, and that needs `row_bytes` more for each row. Its share of the
+    /// memory is split among so many `sharers`.
+    pub(super) async fn collect_if_small(
+        stream: SendableRecordBatchStream,
+        row_bytes: usize,
+        context: &TaskContext,
+        sharers: usize,
+    ) -> Result<Collected> {
+        let bytes_max = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(limit) => limit / MEMORY_SHARES / sharers,
+            _ => usize::MAX,
+        };
+        let (mut held, mut rows) = (Self::new(stream.schema(), context), 0);
+        let mut rest = compacted(stream, context);
+        while let Some(batch) = rest.try_next().await? {
+            rows += batch.num_rows();
+            if held.memory.size() + rows * row_bytes > bytes_max || held.push(batch.clone()).is_err() {
+                let batches = held.drain().chain(futures::stream::iter([Ok(batch)])).chain(rest);
+                return Ok(Collected::TooMany(batches.boxed()));
+            }
+        }
+        Ok(Collected::All(held))
+    }
+
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         if batch.num_rows() > 0 {
             self.memory.try_grow(get_record_batch_memory_size(&batch))?;
@@ -57,10 +91,6 @@ impl HeldRows {
         self.batches.iter().map(RecordBatch::num_rows).sum()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.memory.size()
-    }
-
     /// Hands the rows over, and the memory of each batch with it.
     pub fn drain(self) -> Batches {
         let Self { batches, memory, .. } = self;
@@ -69,6 +99,16 @@ impl HeldRows {
             Ok(batch)
         };
         futures::stream::iter(batches.into_iter().map(release)).boxed()
+    }
+
+    /// The rows at `order`, in batches.
+    pub(super) fn reordered(mut self, order: UInt32Array, batch_rows: usize) -> Result<Batches> {
+        self.batches = vec![concat_batches(&self.schema, &self.batches)?];
+        let starts = (0..order.len()).step_by(batch_rows);
+        let batch = move |start: usize| {
+            Ok(take_record_batch(&self.batches()[0], &order.slice(start, batch_rows.min(order.len() - start)))?)
+        };
+        Ok(futures::stream::iter(starts.map(batch)).boxed())
     }
 
     /// A plan that gives the columns at `positions`, as the fields of `schema`. One without a position is NULL.

@@ -10,7 +10,7 @@ use arrow::compute::{SortOptions, concat};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryLimit;
+
 use datafusion::physical_expr::{LexOrdering, Partitioning, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{HashJoinExecBuilder, PartitionMode, SortMergeJoinExec};
@@ -20,17 +20,15 @@ use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
 use drumlin_types::{Error, Result, error};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
-use parking_lot::Mutex;
 
+use super::held::Collected;
 use super::key_filter::{KeySummary, ScanFilter};
 use super::sort_share::shared_among;
-use super::{Batches, HeldRows, OperatorExec, compacted, evaluate_all, read, relabel};
+use super::{HeldRows, OperatorExec, evaluate_all, once, read, relabel};
 use crate::planning::{Plan, with_stack};
 
 /// From this many rows on, the hash table is built in parts, on all threads.
 const PARTITIONED_BUILD_ROWS_MIN: usize = 2_000_000;
-/// The share of the memory limit that one hash table may take. Its rows are copied once more while it is built.
-const HASH_TABLE_MEMORY_SHARE: f64 = 0.2;
 const HASH_ENTRY_BYTES: usize = 32;
 
 pub(crate) struct KeyedJoin {
@@ -80,22 +78,18 @@ impl KeyedJoin {
 
     async fn choose(self: Arc<Self>, inputs: Vec<Plan>, context: Arc<TaskContext>) -> Chosen {
         let (build, probe) = (&inputs[0], Arc::clone(&inputs[1]));
-        let bytes_max = match context.memory_pool().memory_limit() {
-            MemoryLimit::Finite(limit) => (limit as f64 * HASH_TABLE_MEMORY_SHARE) as usize,
-            _ => usize::MAX,
+        let stream = execute_stream(Arc::clone(build), Arc::clone(&context))?;
+        let collected = match self.may_hash {
+            true => HeldRows::collect_if_small(stream, HASH_ENTRY_BYTES, &context, 1).await?,
+            false => Collected::TooMany(stream.map_err(Error::from).boxed()),
         };
-        let mut rest = compacted(execute_stream(Arc::clone(build), Arc::clone(&context))?, &context);
-        let (mut held, mut rows, mut fits) = (HeldRows::new(build.schema(), &context), 0, self.may_hash);
-        while fits && let Some(batch) = rest.try_next().await? {
-            rows += batch.num_rows();
-            if held.push(batch.clone()).is_err() {
-                (rest, fits) = (futures::stream::iter([Ok(batch)]).chain(rest).boxed(), false);
+        let held = match collected {
+            Collected::All(held) => held,
+            Collected::TooMany(batches) => {
+                return Ok((self.sort_and_merge(once(batches, build.schema()), probe)?, false));
             }
-            fits &= held.bytes() + rows * HASH_ENTRY_BYTES <= bytes_max;
-        }
-        if !fits {
-            return Ok((self.sort_and_merge(once(held.drain().chain(rest).boxed(), build.schema()), probe)?, false));
-        }
+        };
+        let rows = held.row_count();
         self.filter_scans(&held)?;
         let build = once(held.drain(), build.schema());
         let is_shared = rows < PARTITIONED_BUILD_ROWS_MIN || probe.output_partitioning().partition_count() == 1;
@@ -151,12 +145,4 @@ fn partitioned(side: Plan, keys: Vec<PhysicalExprRef>, partitions: usize) -> Res
         return Ok(side);
     }
     Ok(Arc::new(RepartitionExec::try_new(side, Partitioning::Hash(keys, partitions))?))
-}
-
-/// A plan that can be run once.
-fn once(batches: Batches, schema: SchemaRef) -> Plan {
-    let batches = Mutex::new(Some(batches));
-    Arc::new(OperatorExec::new("BuildSideExec", schema, 1, Vec::new(), move |_, _, _| {
-        batches.lock().take().ok_or_else(|| error!(INTERNAL_ERROR, "a join has run twice"))
-    }))
 }

@@ -1,20 +1,15 @@
 //! Drops rows that cannot rank among the first few of their group, so that a window has little left to sort.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::Schema;
-use arrow::row::{RowConverter, SortField};
+use arrow::row::RowConverter;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
+use datafusion::physical_plan::aggregates::group_values::GroupValues;
 use drumlin_types::Result;
 use futures::StreamExt;
 
-use super::{OperatorExec, evaluate_all, read};
+use super::{OperatorExec, WindowKeys, evaluate_all, read};
 use crate::planning::Plan;
 
 /// Beyond this many leaders in all, few rows would be dropped, and the rest pass untested.
@@ -30,21 +25,18 @@ pub(crate) struct Ranks {
     pub with_ties: bool,
 }
 
-pub(crate) fn leaders(input: Plan, groups: Vec<PhysicalExprRef>, order: Vec<PhysicalSortExpr>, ranks: Ranks) -> Plan {
+pub(crate) fn leaders(input: Plan, keys: WindowKeys, ranks: Ranks) -> Plan {
     let (schema, partitions) = (input.schema(), input.output_partitioning().partition_count());
     OperatorExec::new("LeadersExec", schema, partitions, vec![input], move |inputs, partition, context| {
         let schema = inputs[0].schema();
-        let group_fields = groups.iter().map(|key| key.return_field(&schema)).collect::<Result<Vec<_>, _>>()?;
-        let sort_field =
-            |key: &PhysicalSortExpr| Ok(SortField::new_with_options(key.expr.data_type(&schema)?, key.options));
         let mut leaders = Some(Leaders {
             ranks,
-            groups: new_group_values(Arc::new(Schema::new(group_fields)), &GroupOrdering::None)?,
-            converter: RowConverter::new(order.iter().map(sort_field).collect::<Result<_>>()?)?,
+            groups: keys.partitions(&schema)?,
+            converter: keys.converter(&schema)?,
             best: Vec::new(),
             memory: MemoryConsumer::new("window leaders").register(context.memory_pool()),
         });
-        let (groups, order): (_, Vec<_>) = (groups.clone(), order.iter().map(|key| Arc::clone(&key.expr)).collect());
+        let (groups, order) = (keys.partition_by.clone(), keys.order_exprs());
         let narrow = move |batch: Result<RecordBatch>| {
             let batch = batch?;
             let Some(known) = leaders.as_mut().filter(|_| batch.num_rows() > 0) else { return Ok(batch) };

@@ -1,5 +1,6 @@
 //! The operators that DataFusion lacks. Each is a function from input streams to a stream, inside one plan node.
 
+mod arrange;
 mod expand;
 mod held;
 mod join;
@@ -26,10 +27,12 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, Sched
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
-use drumlin_types::{Error, Result};
+use drumlin_types::{Error, Result, error};
 use futures::stream::{BoxStream, Fuse};
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 
+pub(crate) use arrange::{WindowKeys, arrange};
 pub(crate) use expand::expand;
 pub(crate) use held::HeldRows;
 pub(crate) use join::KeyedJoin;
@@ -193,4 +196,12 @@ pub(crate) fn concatenate(inputs: Vec<Plan>, schema: SchemaRef) -> Plan {
         Ok(streams.try_flatten().map(move |batch| relabel(&batch?, &schema)).boxed())
     })
     .described(move || format!("inputs={count}"))
+}
+
+/// A plan that can be run once.
+fn once(batches: Batches, schema: SchemaRef) -> Plan {
+    let batches = Mutex::new(Some(batches));
+    Arc::new(OperatorExec::new("CollectedExec", schema, 1, Vec::new(), move |_, _, _| {
+        batches.lock().take().ok_or_else(|| error!(INTERNAL_ERROR, "an operator has run twice"))
+    }))
 }

@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::RecursiveQuery;
 use datafusion::physical_plan::execute_stream;
+use drumlin_binder::plan::{field, has_separate_key};
 use drumlin_types::{Error, Result};
 use futures::{StreamExt, TryStreamExt};
 
@@ -25,13 +26,14 @@ const SET_ENTRY_BYTES: usize = 32;
 
 /// `first` gives the non-recursive term's rows, in one partition.
 pub(crate) fn recursion(query: RecursiveQuery, first: Plan, planning: Planning) -> Plan {
-    let schema = Arc::clone(query.schema.inner());
+    let fields = query.schema.fields().iter().map(|it| field(it.name(), it.data_type().clone()));
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let name = query.name.clone();
     OperatorExec::new("RecursionExec", Arc::clone(&schema), 1, vec![first], move |inputs, _, context| {
         let recursion = Recursion {
             query: query.clone(),
             planning: planning.clone(),
-            seen: query.is_distinct.then(|| SeenRows::new(&schema, &context)).transpose()?,
+            seen: query.is_distinct.then(|| SeenRows::new(query.schema.inner(), &context)).transpose()?,
             made: HeldRows::new(Arc::clone(&schema), &context),
             round: read(&inputs[0], 0, context)?,
         };
@@ -78,6 +80,8 @@ impl Recursion {
 
 /// The rows that a recursive UNION has given.
 struct SeenRows {
+    /// The positions of the columns that tell rows apart.
+    compared: Vec<usize>,
     converter: RowConverter,
     rows: HashSet<Box<[u8]>>,
     memory: MemoryReservation,
@@ -85,17 +89,18 @@ struct SeenRows {
 
 impl SeenRows {
     fn new(schema: &SchemaRef, context: &TaskContext) -> Result<Self> {
-        let converter =
-            RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
+        let compared: Vec<_> = (0..schema.fields().len()).filter(|at| !has_separate_key(schema.field(*at))).collect();
+        let fields = compared.iter().map(|position| SortField::new(schema.field(*position).data_type().clone()));
         Ok(Self {
-            converter,
+            converter: RowConverter::new(fields.collect())?,
+            compared,
             rows: HashSet::new(),
             memory: MemoryConsumer::new("recursive UNION").register(context.memory_pool()),
         })
     }
 
     fn keep_new(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let rows = self.converter.convert_columns(batch.columns())?;
+        let rows = self.converter.convert_columns(batch.project(&self.compared)?.columns())?;
         let mut bytes = 0;
         let mut is_new = |row: &[u8]| {
             let is_new = self.rows.insert(row.into());

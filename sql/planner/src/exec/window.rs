@@ -18,7 +18,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::{Batches, HeldRows, OperatorExec, batch_of, evaluate_all, read};
 use crate::planning::Plan;
 
-/// Adds the results of `calls` to `input`, each partition of which is sorted by `partition_by` and then as they need.
+/// Adds the results of `calls` to `input`, in which rows with equal `partition_by` come together and in their order.
 pub(crate) fn window(input: Plan, partition_by: Vec<PhysicalExprRef>, calls: Vec<Arc<dyn WindowExpr>>) -> Result<Plan> {
     let added = calls.iter().map(|call| Ok(call.field()?)).collect::<Result<Vec<_>>>()?;
     let schema = Arc::new(Schema::new([&input.schema().fields()[..], &added].concat()));

@@ -16,7 +16,7 @@ use drumlin_types::{Result, bail};
 
 use super::reach::Reach;
 use super::{Flow, Needed, no_rows};
-use crate::exec::{self, Ranks};
+use crate::exec::{self, Ranks, WindowKeys};
 use crate::logical::conjuncts;
 use crate::planning::Planning;
 
@@ -28,7 +28,7 @@ const LEADING_ROWS_MAX: i64 = 100;
 
 impl Flow {
     /// Sorts each partition by itself.
-    pub(super) fn sorted_apart(self, keys: Vec<PhysicalSortExpr>, fetch: Option<usize>) -> Result<Self> {
+    fn sorted_apart(self, keys: Vec<PhysicalSortExpr>, fetch: Option<usize>) -> Result<Self> {
         let Some(ordering) = LexOrdering::new(keys) else { return Ok(self) };
         self.then(|input| {
             Ok(Arc::new(SortExec::new(ordering, input).with_preserve_partitioning(true).with_fetch(fetch)))
@@ -100,18 +100,14 @@ impl Planning {
         let partition_by: Vec<_> = first.params.partition_by.iter().map(|key| key.clone().sort(true, false)).collect();
         let keys = self.sort_keys(&[&partition_by[..], &first.params.order_by].concat(), &input)?;
         let partition_by = self.session.compile_all(&first.params.partition_by, &input.schema())?;
-        let order_by = self.sort_keys(&first.params.order_by, &input)?;
-        if let (Some(ranks), true) =
-            (wanted_ranks(&calls, wanted), input.is_large() && self.session.options.use_optimizer)
-            && !partition_by.is_empty()
-            && !order_by.is_empty()
-        {
-            input = input.then(|input| Ok(exec::leaders(input, partition_by.clone(), order_by, ranks)))?;
-        }
-        input = if !partition_by.is_empty() && input.is_large() && self.session.threads() > 1 {
-            input
-                .repartitioned(Partitioning::Hash(partition_by.clone(), self.session.threads()))?
-                .sorted_apart(keys, None)?
+        input = if !partition_by.is_empty() && input.is_large() && self.session.options.use_optimizer {
+            let order_by = self.sort_keys(&first.params.order_by, &input)?;
+            let keys = WindowKeys { partition_by: partition_by.clone(), order_by };
+            if let Some(ranks) = wanted_ranks(&calls, wanted).filter(|_| !keys.order_by.is_empty()) {
+                input = input.then(|input| Ok(exec::leaders(input, keys.clone(), ranks)))?;
+            }
+            let hashed = input.repartitioned(Partitioning::Hash(partition_by.clone(), self.session.threads()))?;
+            hashed.then(|input| Ok(exec::arrange(input, keys)))?
         } else {
             let is_ordered = input.is_ordered;
             Flow { is_ordered, ..input.sorted(keys, None)? }
