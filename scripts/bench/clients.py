@@ -54,7 +54,7 @@ class Clients:
 
     def describe_ms(self, url: str) -> float:
         """psql's own timing leaves `\\d` out, so this waits for a mark after each."""
-        command = [self.programs / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-o", os.devnull, url]
+        command = [f"{self.programs}/psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-o", os.devnull, url]
         times = []
         with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, bufsize=1) as psql:
             assert psql.stdin and psql.stderr

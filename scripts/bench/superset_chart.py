@@ -60,7 +60,7 @@ def superset(home: Path) -> Iterator[str]:
     with log.open("w") as output:
         for step in ["db upgrade", f"fab create-admin {admin}", "init"]:
             subprocess.run([programs / "superset", *step.split()], env=env, stdout=output, stderr=output, check=True)
-        command = [programs / "gunicorn", "--bind=127.0.0.1:0", "--threads=8", "-t300", "superset.app:create_app()"]
+        command = [f"{programs}/gunicorn", "--bind=127.0.0.1:0", "--threads=8", "-t300", "superset.app:create_app()"]
         with subprocess.Popen(command, env=env, stdout=output, stderr=output) as server:
             try:
                 while not (bound := re.search(r"Listening at: (http://127\.0\.0\.1:\d+)", log.read_text())):
