@@ -117,6 +117,7 @@ fn comparison_type(left: &Type, right: &Type) -> Option<Type> {
             let fields = left.iter().zip(right.iter()).map(|(left, right)| comparison_type(&left.ty, &right.ty));
             return Some(Type::row(fields.collect::<Option<Vec<_>>>()?));
         }
+        (Type::Reg(_), Type::Reg(_)) => return Some(Type::Oid),
         (Type::Char, text) | (text, Type::Char) if text.is_string() => return Some(Type::Text),
         _ if left.is_string() && right.is_string() => return Some(Type::Text),
         _ => {}

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use drumlin_catalog::Oid;
 use drumlin_functions::Overload;
-use drumlin_types::TYPES;
+use drumlin_types::{TYPES, Type};
 use itertools::Itertools;
 
 use crate::names::type_name;
@@ -38,9 +38,11 @@ pub(crate) static PROCEDURES: LazyLock<Vec<Procedure>> = LazyLock::new(|| {
     };
     let any_array = drumlin_functions::Pattern::AnyArray.oid();
     for (ty, oid) in TYPES.iter().map(|info| (info.name, info.oid)).chain([("array", any_array)]) {
-        let forms = [(CSTRING, oid), (oid, CSTRING), (INTERNAL, oid), (oid, drumlin_types::Type::Bytea.oid())];
+        let forms = [(CSTRING, oid), (oid, CSTRING), (INTERNAL, oid), (oid, Type::Bytea.oid())];
         for (codec, (from, to)) in CODECS.into_iter().zip(forms) {
-            add(codec_name(ty, codec), vec![from], to, None);
+            // Drivers name the reader of arrays by its whole signature.
+            let element = [Type::Oid, Type::Integer].map(|ty| ty.oid()).into_iter().filter(|_| to == any_array);
+            add(codec_name(ty, codec), std::iter::once(from).chain(element).collect(), to, None);
         }
     }
     for overload in crate::registry().overloads() {

@@ -1,9 +1,10 @@
 //! Functions that name, define and find objects.
 
-use drumlin_catalog::Oid;
+use drumlin_catalog::{IndexOrigin, Oid};
 use drumlin_functions::{Call, Registry};
-use drumlin_syntax::quote_identifier;
+use drumlin_syntax::{ObjectKind, quote_identifier};
 use drumlin_types::{ObjectNames, RegKind, Result};
+use itertools::Itertools;
 
 use super::{of_nothing, of_oid, viewpoint};
 use crate::Viewpoint;
@@ -16,6 +17,7 @@ use crate::viewpoint::Class;
 pub(super) fn register(registry: &mut Registry) {
     names(registry);
     definitions(registry);
+    properties(registry);
     descriptions(registry);
 }
 
@@ -152,6 +154,36 @@ fn describe_object(view: &Viewpoint, catalog: Oid, oid: Oid, column: i32) -> Opt
         "pg_type" => format!("type {}", type_name(oid, None)?),
         _ => return None,
     })
+}
+
+fn properties(r: &mut Registry) {
+    r.function("oidvectortypes(oidvector) -> text", |call| {
+        call.map1(|types: Vec<i64>| types.into_iter().filter_map(|oid| type_name(oid as Oid, None)).join(", "))
+    });
+    of_oid(r, "pg_get_functiondef(oid) -> text", |_, oid| {
+        let found = procedure(oid)?;
+        let (name, arguments, result) =
+            (quote_identifier(&found.name), found.describe_arguments(true), found.describe_result()?);
+        Some(format!(
+            "CREATE OR REPLACE FUNCTION pg_catalog.{name}({arguments})\n RETURNS {result}\n LANGUAGE internal\n"
+        ))
+    });
+    of_oid(r, "pg_column_is_updatable(regclass, int2, bool) -> bool", |view, oid| {
+        Some(view.catalog.relation(oid).is_some_and(|relation| relation.object_kind() == ObjectKind::Table))
+    });
+    r.function("pg_index_column_has_property(regclass, int4, text) -> bool", |call| {
+        let view = viewpoint(call)?;
+        call.map3(|oid: i64, column: i32, property: &str| {
+            let IndexOrigin::Postgres { orders, .. } = &view.index(oid as Oid)?.1.origin else { return None };
+            let order = orders.get(usize::try_from(column.checked_sub(1)?).ok()?)?;
+            match property {
+                "asc" | "desc" => Some(order.descending == (property == "desc")),
+                "nulls_first" | "nulls_last" => Some(order.nulls_first == (property == "nulls_first")),
+                _ => None,
+            }
+        })
+    })
+    .stable();
 }
 
 /// The whole statement, or with a `column` above 0 that one column.
