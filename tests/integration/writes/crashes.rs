@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::{check, files_in, stop, wait_until};
-use crate::harness::{Server, Sql};
+use crate::harness::{Server, Sql, seed};
 
 const LEFT_BY_A_CRASH: &str = "Left by a crash";
 const CREATE_LOGS: &str = "CREATE TABLE logs (id Int64, level String, message String, \
@@ -175,11 +175,11 @@ fn repeat(mut client: Client, mut next: impl FnMut() -> String) {
     }
 }
 
-/// `DRUMLIN_TEST_KILLS` sets the number of kills, and `DRUMLIN_TEST_SEED` the seed.
+/// `DRUMLIN_TEST_KILLS` sets the number of kills.
 #[test]
 fn random_kills_lose_no_commit_and_tear_no_transaction() {
-    let variable = |name, default: u64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (kills, seed) = (variable("DRUMLIN_TEST_KILLS", 8), variable("DRUMLIN_TEST_SEED", 1));
+    let kills: u32 = std::env::var("DRUMLIN_TEST_KILLS").map_or(8, |text| text.parse().unwrap());
+    let seed = seed();
     let mut random = StdRng::seed_from_u64(seed);
     let mut server = Server::start();
     server.connect().run(&format!(

@@ -157,6 +157,25 @@ async fn shown_rows_guard_their_keys_as_claims_do() {
     assert_eq!(waiting.await, ["taken", "free"]);
 }
 
+#[tokio::test]
+async fn writers_slow_down_while_merges_are_behind_and_do_not_fail() {
+    let (store, _, _folder) = store().await;
+    let mut delays = vec![];
+    for key in 100..260 {
+        let mut transaction = store.begin();
+        load(&mut transaction, TABLE, &[(key, 0)]).unwrap();
+        delays.push(poll!(pin!(transaction.throttle())).is_pending());
+        transaction.commit().await.unwrap();
+    }
+    assert!(!delays[..149].contains(&true) && delays[155..].contains(&true));
+
+    store.optimize(TABLE, true).await.unwrap();
+    let mut transaction = store.begin();
+    load(&mut transaction, TABLE, &[(300, 0)]).unwrap();
+    assert!(poll!(pin!(transaction.throttle())).is_ready());
+    assert_eq!(keys(&mut transaction).len(), 25 + 160 + 1);
+}
+
 async fn transfer(store: &Store, accounts: [i64; 2], as_part: bool) -> Result<()> {
     let mut transaction = store.begin();
     for (account, amount) in accounts.into_iter().zip([-1, 1]) {
