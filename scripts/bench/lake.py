@@ -64,7 +64,7 @@ def main() -> None:
     if not arguments.keep_lake:
         subprocess.run([LAKE_SCRIPT, "setup", arguments.lake, arguments.data], check=True)
     with ExitStack() as stack:
-        stack.callback(subprocess.run, [LAKE_SCRIPT, "stop", arguments.lake])
+        stack.callback(lambda: subprocess.run([LAKE_SCRIPT, "stop", arguments.lake], check=False))
         attach = subprocess.check_output([LAKE_SCRIPT, "start", arguments.lake], text=True)
         engines = open_engines(stack, arguments.drumlin, attach)
         drumlin, on_lake, on_table = (
