@@ -113,6 +113,18 @@ impl Activity {
         self.stop.get().map_or(Ok(()), |reason| Err(reason.clone()))
     }
 
+    /// Like [`Activity::check`], for work that may keep the task that watches the deadline from running.
+    pub fn check_deadline(&self) -> Result<()> {
+        if self.deadline.lock().is_some_and(|deadline| deadline <= Instant::now()) {
+            self.time_out();
+        }
+        self.check()
+    }
+
+    fn time_out(&self) {
+        self.stop(error!(QUERY_CANCELED, "canceling statement due to statement timeout"));
+    }
+
     /// For the loops of storage.
     pub fn cancel(self: &Arc<Self>) -> Cancel {
         let activity = self.clone();
@@ -133,11 +145,7 @@ impl Activity {
     pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let stopped = self.stopped.notified();
         let deadline = *self.deadline.lock();
-        let timed_out = || self.stop(error!(QUERY_CANCELED, "canceling statement due to statement timeout"));
-        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            timed_out();
-        }
-        self.check()?;
+        self.check_deadline()?;
         let timeout = async {
             match deadline {
                 Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
@@ -148,7 +156,7 @@ impl Activity {
             biased;
             result = self.meter.track(catch_panic(work)) => return result.map_err(|error| self.check().err().unwrap_or(error)),
             () = stopped => {}
-            () = timeout => timed_out(),
+            () = timeout => self.time_out(),
         }
         Err(self.check().err().unwrap_or_else(|| error!(QUERY_CANCELED, "the statement was stopped")))
     }

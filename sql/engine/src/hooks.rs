@@ -105,7 +105,7 @@ impl SessionHooks for Scope {
     }
 
     fn check_cancelled(&self) -> Result<()> {
-        self.activity.check()
+        self.activity.check_deadline()
     }
 
     fn catalog(&self) -> Option<&dyn Any> {

@@ -186,6 +186,25 @@ impl<'a> Call<'a> {
         self.context.hooks.check_cancelled()
     }
 
+    /// For a text that grows piece by piece: fails if it is too long, or if it is long and the statement was cancelled.
+    pub(crate) fn check_growth(&self, bytes: usize) -> Result<()> {
+        if check_value_bytes(bytes)? > CANCEL_POLL_BYTES { self.check_cancelled() } else { Ok(()) }
+    }
+
+    pub(crate) fn push_repeated(&self, text: &str, times: usize, out: &mut String) -> Result<()> {
+        const PIECE_BYTES: usize = 1 << 20;
+        let bytes = check_value_bytes(text.len().saturating_mul(times))?;
+        let piece = text.repeat(times.min(PIECE_BYTES.div_ceil(text.len().max(1))));
+        let end = out.len() + bytes;
+        out.reserve(bytes);
+        while end - out.len() > piece.len() {
+            self.check_cancelled()?;
+            out.push_str(&piece);
+        }
+        out.push_str(&piece[..end - out.len()]);
+        Ok(())
+    }
+
     fn fill<R: Output>(&self, sees_null: &[bool], mut compute: impl FnMut(usize) -> R) -> Result<ArrayRef> {
         let nulls = self.nulls_among(sees_null);
         let mut builder = R::builder(self.rows);

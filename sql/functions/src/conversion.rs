@@ -82,11 +82,12 @@ pub(crate) fn register(r: &mut Registry) {
         });
         r.rewrite(&format!("toDecimal{bits}OrNull(text, int4) -> numeric"), move |args| {
             let (text, ty, scale) = split(args)?;
-            truncate(parse_or_null(text, &Type::NUMERIC), ty, scale)
+            decimal_or_null(text, &ty, scale)
         });
         r.rewrite(&format!("toDecimal{bits}OrZero(text, int4) -> numeric"), move |args| {
             let (text, ty, scale) = split(args)?;
-            truncate(parse_or_zero(text, &Type::NUMERIC)?, ty, scale)
+            let is_known = text.expr.clone().is_not_null();
+            Ok(or_zero(decimal_or_null(text, &ty, scale)?)?.only_if(is_known))
         });
     }
     r.rewrite("toString(any) -> text", |mut args| to_string(args.remove(0).or_text()?));
@@ -122,15 +123,30 @@ pub(crate) fn parse_or_null(text: Typed, ty: &Type) -> Typed {
         // A composite that fails halfway would spoil the column, so it is tried apart first.
         let is_composite = c.result_type().arrow().is_nested();
         for row in 0..c.rows() {
-            // PostgreSQL's readers would skip white space, where ClickHouse's refuse it.
             let fits = |text: &str| !is_composite || parse_value(text, c.result_type(), c.format()).is_ok();
-            if texts.get(row).is_none_or(|text| text.trim() != text || !fits(text) || reader.push_text(text).is_err()) {
+            if texts.get(row).is_none_or(|text| {
+                !is_plainly_spelled(text, c.result_type()) || !fits(text) || reader.push_text(text).is_err()
+            }) {
                 reader.push_null();
             }
         }
         reader.finish()
     });
     if cast_is_stable(&Type::Text, ty) { function.stable() } else { function }.call([text], ty.clone())
+}
+
+/// PostgreSQL's readers also take spellings that ClickHouse's refuse, such as ` 1`, `0x1F`, `1_000` and `today`.
+fn is_plainly_spelled(text: &str, ty: &Type) -> bool {
+    match ty {
+        Type::Date | Type::DateTime { .. } => text.bytes().take_while(u8::is_ascii_digit).count() >= 4,
+        _ if ty.is_number() => !text.contains(|letter: char| letter.is_whitespace() || "_xXoObB".contains(letter)),
+        _ => ty.is_string() || text.trim() == text,
+    }
+}
+
+fn decimal_or_null(text: Typed, ty: &Type, scale: Typed) -> Result<Typed> {
+    let truncated = scalar("trunc", [parse_or_null(text, &Type::NUMERIC), scale])?;
+    Ok(parse_or_null(truncated.cast_to(&Type::Text)?, ty))
 }
 
 fn parse_or_zero(text: Typed, ty: &Type) -> Result<Typed> {

@@ -107,6 +107,11 @@ impl Overload {
         self.configure(|function| function.is_strict = false)
     }
 
+    /// Another function looks for calls of this one among its arguments.
+    pub(crate) fn stays_a_call(&mut self) -> &mut Self {
+        self.configure(|function| function.folds = false)
+    }
+
     pub fn hint(&mut self, hint: Hint) -> &mut Self {
         self.configure(|function| function.hint = Some(hint))
     }

@@ -67,6 +67,8 @@ pub struct Function {
     kernel: Arc<Kernel>,
     pub(crate) volatility: Volatility,
     pub(crate) is_strict: bool,
+    /// Whether a call on literals becomes one at once. Otherwise the planner folds it.
+    pub(crate) folds: bool,
     pub(crate) hint: Option<Hint>,
     pub(crate) text_query: Option<TextQueryMaker>,
     pub(crate) simplify: Option<Arc<Simplify>>,
@@ -85,6 +87,7 @@ impl Function {
             kernel,
             volatility,
             is_strict: true,
+            folds: true,
             hint: None,
             text_query: None,
             simplify: None,
@@ -158,6 +161,9 @@ pub fn text_query(udf: &ScalarUDF, constant_args: &[ScalarValue]) -> Option<Text
 
 pub(crate) static NO_SESSION: LazyLock<QueryContext> = LazyLock::new(QueryContext::default);
 
+/// A call on longer text is left to the planner, which can be cancelled.
+const FOLDED_BYTES_MAX: usize = 1 << 16;
+
 /// Nothing can cancel the binder's folding, so it gives up on a kernel that keeps asking, and leaves the call for later.
 #[derive(Default)]
 struct Folding {
@@ -193,10 +199,12 @@ impl CallSite {
     }
 
     fn fold(&self, args: &[Expr]) -> Option<ScalarValue> {
-        if self.function.volatility != Volatility::Immutable {
+        if self.function.volatility != Volatility::Immutable || !self.function.folds {
             return None;
         }
-        let constants = args.iter().map(|arg| Some(ColumnarValue::Scalar(arg.as_literal()?.clone())));
+        let is_short =
+            |value: &&ScalarValue| value.try_as_str().flatten().is_none_or(|text| text.len() <= FOLDED_BYTES_MAX);
+        let constants = args.iter().map(|arg| Some(ColumnarValue::Scalar(arg.as_literal().filter(is_short)?.clone())));
         let constants = constants.collect::<Option<_>>()?;
         let context = QueryContext { hooks: Arc::new(Folding::default()), ..QueryContext::default() };
         match self.run(constants, 1, &context).ok()? {

@@ -123,6 +123,11 @@ impl Binder<'_> {
             "row" => functions::row(self.row_fields(arguments, context)?),
             "grouping" => self.grouping(arguments, context),
             "arrayjoin" => self.array_join(arguments, context),
+            "tostartofinterval" | "tumblestart" if arguments.len() > 1 => {
+                let mut bound = self.arguments(arguments, context)?;
+                bound.named.push(("unit".to_owned(), Typed::text(written_unit(&arguments[1]))));
+                registry.scalar(name, bound)
+            }
             "coalesce" => registry.scalar(name, self.arguments(arguments, context.conditional("COALESCE"))?),
             _ if kind == Some(Kind::SetReturning) => {
                 let arguments = self.arguments(arguments, context)?;
@@ -329,6 +334,13 @@ fn with_quoted_keyword(name: &str, arguments: &[FunctionArg]) -> Option<Vec<Func
     arguments[position] =
         FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::value(ast::Value::SingleQuotedString(text))));
     Some(arguments)
+}
+
+/// The last word of `INTERVAL 7 DAY` or `toIntervalDay(7)`. ClickHouse's buckets depend on it, and the value forgets it.
+fn written_unit(interval: &FunctionArg) -> String {
+    let text = interval.to_string().to_ascii_lowercase();
+    let word = text.rsplit(|letter: char| !letter.is_ascii_alphabetic()).find(|word| !word.is_empty());
+    word.unwrap_or_default().trim_start_matches("tointerval").to_owned()
 }
 
 fn check_aggregate_allowed(clause: Clause) -> Result<()> {

@@ -193,15 +193,19 @@ fn date_from_number(number: Typed, zone: Option<Zone>) -> Result<Typed> {
     Ok(if zone.is_some() { function } else { function.stable() }.call([number.cast_to(&Type::BigInt)?], Type::Date))
 }
 
-/// Spans of whole days give dates, except for days themselves. Those below an hour are counted in UTC.
-fn start_of(name: &str, bucket: Bucket, time: Typed) -> Typed {
-    let ty = match (&time.ty, bucket) {
+fn start_type(bucket: Bucket, time: &Type) -> Type {
+    match (time, bucket) {
         (Type::DateTime { zone, .. }, Bucket::Fixed { step, .. }) if step % SECOND != 0 => {
             Type::DateTime { precision: Some(6), zone: *zone }
         }
         (Type::DateTime { zone, .. }, _) => Type::DateTime { precision: None, zone: *zone },
         (other, _) => other.clone(),
-    };
+    }
+}
+
+/// Spans of whole days give dates, except for days themselves. Those below an hour are counted in UTC.
+fn start_of(name: &str, bucket: Bucket, time: Typed) -> Typed {
+    let ty = start_type(bucket, &time.ty);
     match bucket {
         Bucket::Fixed { step, .. } if step % HOUR != 0 => bucket.call_without_zone(name, time, ty),
         Bucket::Fixed { origin: 0, .. } | Bucket::WithinDay(_) => bucket.call(name, time, ty),
@@ -249,23 +253,15 @@ fn register_starts(r: &mut Registry) {
             }))
         });
     }
-    r.rewrite("toStartOfInterval(any, interval, timestamptz) -> timestamptz", |mut args| {
+    r.rewrite("toStartOfInterval(any, interval, timestamptz, unit text) -> timestamptz", |mut args| {
+        args.pop();
         args.swap(0, 1);
         scalar("date_bin", args)
     });
-    r.rewrite("toStartOfInterval tumbleStart(any, interval, zone text = null) -> any", |args| {
-        let [value, length, zone] = unpack(args)?;
-        let length = constant_interval(&length)
-            .ok_or_else(|| error!(FEATURE_NOT_SUPPORTED, "the interval must be a constant"))?;
-        let name = format!("toStartOfInterval_{}_{}_{}", length.months, length.days, length.micros);
-        let (bucket, is_date, time) = (interval_bucket(length)?, value.ty == Type::Date, moment(value, &zone)?);
-        Ok(match time.ty {
-            Type::DateTime { zone, .. } if length.micros == 0 && !is_date => {
-                bucket.call(&name, time, Type::DateTime { precision: None, zone })
-            }
-            _ => start_of(&name, bucket, time),
-        })
-    });
+    r.rewrite(
+        "toStartOfInterval tumbleStart(any, interval, zone text = null, unit text = null) -> any",
+        start_of_interval,
+    );
     r.rewrite("dateTrunc(text, any, zone text = null) -> any", |args| {
         let [unit, value, zone] = unpack(args)?;
         let time = moment(value, &zone)?;
@@ -276,17 +272,31 @@ fn register_starts(r: &mut Registry) {
     });
 }
 
-/// ClickHouse counts years from year 0, months from 1900, weeks from a Monday, and hours from each midnight.
-fn interval_bucket(length: Interval) -> Result<Bucket> {
-    Ok(match (i64::from(length.months), i64::from(length.days), length.micros) {
-        (months @ 1.., 0, 0) if months % 12 == 0 => Bucket::months(months),
+/// `unit` is the one that the interval was written in. ClickHouse counts years from year 0, months from 1900, weeks from a
+/// Monday, days from 1970, hours from each midnight, and finer units from 1970 in UTC.
+fn start_of_interval(args: Vec<Typed>) -> Result<Typed> {
+    let [value, length, zone, unit] = unpack(args)?;
+    let length =
+        constant_interval(&length).ok_or_else(|| error!(FEATURE_NOT_SUPPORTED, "the interval must be a constant"))?;
+    let unit = unit.constant_text().and_then(Interval::of_unit).unwrap_or_default();
+    let is_fine = (1..HOUR).contains(&unit.micros);
+    let bucket = match (i64::from(length.months), i64::from(length.days), length.micros) {
+        (months @ 1.., 0, 0) if unit.months >= 12 => Bucket::months(months),
         (months @ 1.., 0, 0) => Bucket::Months { step: months, origin: Civil::new_year(1900).months() },
         (0, days @ 1..DAY_NUMBERS_END, 0) => {
-            Bucket::Fixed { step: days * DAY, origin: if days % 7 == 0 { 4 * DAY } else { 0 } }
+            Bucket::Fixed { step: days * DAY, origin: if unit.days == 7 { 4 * DAY } else { 0 } }
         }
-        (0, 0, micros @ 1..) if micros % HOUR == 0 && DAY % micros != 0 => Bucket::WithinDay(micros),
+        (0, 0, micros @ 1..) if !is_fine && micros % HOUR == 0 && DAY % micros != 0 => Bucket::WithinDay(micros),
         (0, 0, micros @ 1..) => Bucket::every(micros),
         _ => bail!(INVALID_PARAMETER_VALUE, "the interval must be a positive number of one unit"),
+    };
+    let name = format!("toStartOfInterval_{}_{}_{}_per_{}", length.months, length.days, length.micros, unit.span());
+    let (is_date, time) = (value.ty == Type::Date, moment(value, &zone)?);
+    let ty = start_type(bucket, &time.ty);
+    Ok(match length.micros {
+        0 if is_date => to_date(&name, time, move |local| bucket.start(local)),
+        micros if is_fine || micros % HOUR != 0 => bucket.call_without_zone(&name, time, ty),
+        _ => bucket.call(&name, time, ty),
     })
 }
 

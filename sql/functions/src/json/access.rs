@@ -174,7 +174,9 @@ fn contains_alike(whole: Json, part: Json, goes_on: &dyn Fn() -> bool) -> bool {
         JsonKind::Array => {
             part.elements().all(|part| goes_on() && whole.elements().any(|whole| contains_alike(whole, part, goes_on)))
         }
-        JsonKind::Number => whole == part || whole.as_number() == part.as_number(),
+        JsonKind::Number if whole.text().contains('.') || part.text().contains('.') => {
+            whole.as_number() == part.as_number()
+        }
         _ => whole == part,
     }
 }

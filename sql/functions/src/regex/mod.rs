@@ -12,7 +12,7 @@ use drumlin_types::{Result, Type, bail, error};
 pub(crate) use self::pattern::from_re2;
 use self::pattern::{Captures, Compiled, Pattern, whole};
 use self::syntax::{Flags, Syntax};
-use crate::call::{Column, check_value_bytes};
+use crate::call::Column;
 use crate::string::{byte_offset, char_position, declare_predicate, text_error, text_of};
 use crate::{Call, Output, Registry, scalar};
 
@@ -104,6 +104,7 @@ fn register_clickhouse(r: &mut Registry) {
         map(c, Re2, |_, text, pattern| {
             pattern
                 .find_all(text, 0)
+                .filter(|found| !found.as_ref().is_ok_and(|found| whole(found).is_empty()))
                 .map(|it| Ok(first_group(text, &it?).unwrap_or_default()))
                 .collect::<Result<Vec<_>>>()
         })
@@ -130,7 +131,7 @@ fn register_clickhouse(r: &mut Registry) {
         r.function(&format!("{name}(text, text, text) -> text"), move |c| {
             let replacements = c.column::<&str>(2)?;
             map(c, Re2, |row, text, pattern| {
-                substitute(text, pattern.find_all(text, 0).take(limit), replacements.get(row), '0')
+                substitute(c, text, pattern.find_all(text, 0).take(limit), replacements.get(row), '0')
             })
         });
     }
@@ -268,12 +269,13 @@ fn replace<'a>(
         let (skipped, count) =
             in_range("n", number, 0..=i32::MAX)?.checked_sub(1).map_or((0, usize::MAX), |before| (before, 1));
         let matches = matches_from(pattern, text, starts.as_ref().map_or(1, |starts| starts.get(row)))?;
-        substitute(text, matches.skip(skipped).take(count), replacements.get(row), '&')
+        substitute(c, text, matches.skip(skipped).take(count), replacements.get(row), '&')
     })
 }
 
 /// Replaces each match. In `replacement`, a backslash before a digit stands for that group, and before `all` for the match.
 fn substitute(
+    c: &Call,
     text: &str,
     matches: impl Iterator<Item = Result<Captures>>,
     replacement: &str,
@@ -293,7 +295,7 @@ fn substitute(
                 Some(other) => out.extend([letter, other]),
             }
         }
-        check_value_bytes(out.len())?;
+        c.check_growth(out.len())?;
     }
     Ok(out + &text[copied..])
 }

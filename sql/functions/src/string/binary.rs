@@ -105,7 +105,14 @@ pub(super) fn register(r: &mut Registry) {
     });
 
     for ty in ["text", "bytea", "uuid"] {
-        r.function(&format!("hex({ty}) -> text"), |c| c.map1(|bytes: &[u8]| hex::encode_upper(bytes)));
+        r.rewrite(&format!("hex({ty}) -> text"), |args| match args[0].arguments_of::<1>("md5") {
+            // ClickHouse's `MD5` gives bytes, where PostgreSQL's has spelled them already.
+            Some(_) => scalar("upper", args),
+            None => {
+                Ok(crate::Function::new("hex", |c| c.map1(|bytes: &[u8]| hex::encode_upper(bytes)))
+                    .call(args, Type::Text))
+            }
+        });
         r.function(&format!("base64Encode to_base64({ty}) -> text"), |c| c.map1(|bytes: &[u8]| BASE64.encode(bytes)));
     }
     for (ty, mask) in [("int2", 0xffff), ("int4", u32::MAX.into()), ("int8", u64::MAX), ("UInt64", u64::MAX)] {

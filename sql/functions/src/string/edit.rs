@@ -78,9 +78,7 @@ pub(super) fn register(r: &mut Registry) {
         })
     });
     r.function("repeat(text, int4) -> text", |c| {
-        c.map2(|text: &str, count: i32| {
-            check_value_bytes(text.len() * count.max(0) as usize).map(|_| text.repeat(count.max(0) as usize))
-        })
+        c.write2(|text: &str, count: i32, out| c.push_repeated(text, count.max(0) as usize, out))
     });
     r.function("reverse reverseUTF8(text) -> text", |c| {
         c.write1(|text: &str, out| {
@@ -175,7 +173,8 @@ fn pad(c: &Call, on_left: bool) -> Result<ArrayRef> {
         out.push_str(if on_left { "" } else { text });
         let missing = width - text.chars().count();
         if let Some(times) = missing.checked_div(fill.chars().count()) {
-            out.extend([&fill.repeat(times), char_slice(fill, 0..missing % fill.chars().count())]);
+            c.push_repeated(fill, times, out)?;
+            out.push_str(char_slice(fill, 0..missing % fill.chars().count()));
         }
         out.push_str(if on_left { text } else { "" });
         Ok(())
@@ -187,7 +186,7 @@ fn replace(c: &Call, limit: usize) -> Result<ArrayRef> {
     c.write3(|text: &str, from: &str, to: &str, out| {
         let mut copied = 0;
         for offset in finders.get(from)?.find_iter(text.as_bytes()).take(if from.is_empty() { 0 } else { limit }) {
-            check_value_bytes(out.len())?;
+            c.check_growth(out.len())?;
             out.extend([&text[copied..offset], to]);
             copied = offset + from.len();
         }

@@ -3,8 +3,8 @@
 use drumlin_types::{ColumnWriter, Result, Type, bail, cast_is_stable, error};
 
 use super::utf8;
-use crate::call::check_value_bytes;
-use crate::{Function, Registry, Typed, operator, scalar};
+
+use crate::{Call, Function, Registry, Typed, operator, scalar};
 
 /// The words that PostgreSQL does not take as a name in every place.
 const KEYWORDS: &str = "all analyse analyze and any array as asc asymmetric authorization between bigint binary bit \
@@ -37,7 +37,7 @@ pub(super) fn register(r: &mut Registry) {
         scalar("concat_ws", args)
     });
     r.rewrite("concat_ws concatWithSeparator(text, variadic any) -> text", |args| {
-        with_texts("concat_ws", args, |separator, values, out| {
+        with_texts("concat_ws", args, |_, separator, values, out| {
             for (index, value) in values.iter().flatten().enumerate() {
                 out.extend([if index > 0 { separator } else { "" }, value]);
             }
@@ -86,18 +86,16 @@ pub(crate) fn output_text(value: Typed) -> Result<Typed> {
     Ok(function.call([value], Type::Text))
 }
 
+type WriteTexts = fn(&Call, &str, &[Option<&str>], &mut String) -> Result<()>;
+
 /// A function of a first text, which must not be NULL, and of the text forms of any other values.
-fn with_texts(
-    name: &str,
-    args: Vec<Typed>,
-    write: fn(&str, &[Option<&str>], &mut String) -> Result<()>,
-) -> Result<Typed> {
+fn with_texts(name: &str, args: Vec<Typed>, write: WriteTexts) -> Result<Typed> {
     let function = Function::new(name, move |c| {
         let (others, mut values) = (c.columns::<Option<&str>>(1)?, Vec::new());
         c.write_rows_with(|row, first: &str, out| {
             values.clear();
             values.extend(others.iter().map(|column| column.get(row)));
-            write(first, &values, out)
+            write(c, first, &values, out)
         })
     });
     Ok(function.called_on_null().call(args.into_iter().map(output_text).collect::<Result<Vec<_>>>()?, Type::Text))
@@ -151,7 +149,7 @@ impl<'a> Specifiers<'a> {
         self.values.get(index).copied().ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "too few arguments for format()"))
     }
 
-    fn write_next(&mut self, out: &mut String) -> Result<()> {
+    fn write_next(&mut self, c: &Call, out: &mut String) -> Result<()> {
         let (position, mut on_left) = (self.position()?, false);
         while self.eat('-') {
             on_left = true;
@@ -174,19 +172,20 @@ impl<'a> Specifiers<'a> {
             None => bail!(INVALID_PARAMETER_VALUE, "unterminated format() type specifier"),
         };
         self.rest = &self.rest[1..];
-        let padding =
-            " ".repeat(check_value_bytes(width.unsigned_abs() as usize)?.saturating_sub(text.chars().count()));
-        out.extend(if on_left || width < 0 { [text, padding] } else { [padding, text] });
-        check_value_bytes(out.len()).map(drop)
+        let (before, after) = if on_left || width < 0 { (text.as_str(), "") } else { ("", text.as_str()) };
+        out.push_str(before);
+        c.push_repeated(" ", (width.unsigned_abs() as usize).saturating_sub(text.chars().count()), out)?;
+        out.push_str(after);
+        c.check_growth(out.len())
     }
 }
 
-fn format(template: &str, values: &[Option<&str>], out: &mut String) -> Result<()> {
+fn format(c: &Call, template: &str, values: &[Option<&str>], out: &mut String) -> Result<()> {
     let mut specifiers = Specifiers { rest: template, values, next_value: 0 };
     while let Some((plain, rest)) = specifiers.rest.split_once('%') {
         out.push_str(plain);
         specifiers.rest = rest;
-        if specifiers.eat('%') { out.push('%') } else { specifiers.write_next(out)? }
+        if specifiers.eat('%') { out.push('%') } else { specifiers.write_next(c, out)? }
     }
     out.push_str(specifiers.rest);
     Ok(())

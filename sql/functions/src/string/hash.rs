@@ -22,7 +22,8 @@ pub(super) fn register(r: &mut Registry) {
         ("sha512", &digest::SHA512),
     ];
     for ty in ["text", "bytea"] {
-        r.function(&format!("md5({ty}) -> text"), |c| c.map1(|bytes: &[u8]| hex::encode(Md5::digest(bytes))));
+        r.function(&format!("md5({ty}) -> text"), |c| c.map1(|bytes: &[u8]| hex::encode(Md5::digest(bytes))))
+            .stays_a_call();
         r.function(&format!("halfMD5({ty}) -> UInt64"), |c| {
             c.map1(|bytes: &[u8]| (u128::from_be_bytes(Md5::digest(bytes).into()) >> 64) as u64)
         });
