@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Insert advertising data that drifts, and report the share of rows that a filter on either curve column reads.
 
-usage: curve_drift.py BINARY [--curve zorder|hilbert] [--inserts 60] [--rows 500000]
+usage: curve_drift.py BINARY [--curve zorder|hilbert] [--inserts 60] [--rows 500000] [--granule-rows 8192]
 
 With each insert new advertisers and sites appear, and other ones are the busiest. The share is measured once the
 background merges have settled, and again after OPTIMIZE FINAL. The run fails where a mean is over 4%.
@@ -51,13 +51,15 @@ def main() -> None:
     parser.add_argument("--curve", choices=["zorder", "hilbert"], default="zorder")
     parser.add_argument("--inserts", type=int, default=60)
     parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--granule-rows", type=int, default=8192)
     args = parser.parse_args()
 
     worst, total = 0.0, args.inserts * args.rows
     with tempfile.TemporaryDirectory() as root, launch(args.binary, Path(root)) as server:
         conn = server.connect()
         create = "CREATE TABLE impressions (advertiser_id UInt32, site_id UInt32, day Int32) ENGINE = MergeTree"
-        conn.execute(f"{create} ORDER BY {args.curve}(advertiser_id, site_id)".encode())
+        settings = f"SETTINGS index_granularity = {args.granule_rows}"
+        conn.execute(f"{create} ORDER BY {args.curve}(advertiser_id, site_id) {settings}".encode())
         for step in range(args.inserts):
             conn.execute(INSERT.format(step=step, rows=args.rows).encode())
         ranked = "SELECT {} FROM impressions GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 20 OFFSET 200"

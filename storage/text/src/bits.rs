@@ -1,7 +1,7 @@
 //! From values to bit masks, in a shape that compilers vectorize on every target.
 //!
 //! Masks also serve to pick values without a branch. Storing every value and advancing by a test would do that too,
-//! but many virtual machines make each load wait for the addresses of earlier stores, so cache misses would not overlap.
+//! but it measures slower: each store's address then waits for a cache miss.
 
 use multiversion::multiversion;
 

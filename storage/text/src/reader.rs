@@ -7,15 +7,14 @@ use arrow::array::{Int32Array, StringViewArray, make_view};
 use arrow::buffer::{Buffer, NullBuffer};
 
 use crate::column::Column;
-use crate::column::cursor::Cursor;
+use crate::column::cursor::{Cursor, FILLED_ROWS};
 use crate::column::rows::pages_of;
 use crate::{BlockSource, Error, Result, TextQuery, TextSearch};
 
 /// A new buffer of rebuilt values starts beyond this size, which keeps offsets within a view's 31 bits.
 const BUFFER_BYTES_MAX: usize = 1 << 30;
 
-/// Rows are rebuilt this many at a time. The first of them tell how much room to make for the rest, up to a limit.
-const STEP_ROWS: usize = 256;
+/// The first rows tell how much room to make for the rest, up to this much.
 const RESERVED_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,10 +57,10 @@ impl TextReader {
         let (range, nulls) = self.locate(granule, rows)?;
         let rows = rows_in_segment(range, rows);
         let (mut text, mut ends) = (Vec::new(), Vec::with_capacity(rows.len()));
-        for step in rows.chunks(STEP_ROWS) {
+        for step in rows.chunks(FILLED_ROWS) {
             self.cursor.append_all(step, &mut text, &mut ends)?;
-            if ends.len() == STEP_ROWS {
-                text.reserve((text.len() * (rows.len() / STEP_ROWS)).min(RESERVED_BYTES_MAX));
+            if ends.len() == FILLED_ROWS {
+                text.reserve((text.len() * (rows.len() / FILLED_ROWS)).min(RESERVED_BYTES_MAX));
             }
         }
         let (text, mut views, mut buffers) = (Buffer::from_vec(text), Vec::with_capacity(rows.len()), Vec::new());

@@ -10,6 +10,9 @@ use super::rows::{Codes, PAGE_ROWS, Variables, pages_of};
 use super::{Column, Form, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORDS, for_each_piece};
 use crate::{Error, Result};
 
+/// How many rows to give [`Cursor::append_all`] at a time: enough for cache misses to overlap, and no more.
+pub(crate) const FILLED_ROWS: usize = 256;
+
 /// Finds the entries of any row. It is fastest when rows ascend.
 pub(crate) struct Cursor {
     pub column: Column,

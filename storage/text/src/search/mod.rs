@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use self::flags::{CLAUSES_MAX, Flags, SURE};
 use self::lazy::Lazy;
 use crate::bits::{masks_of, ones};
-use crate::column::cursor::Cursor;
+use crate::column::cursor::{Cursor, FILLED_ROWS};
 use crate::column::dictionary::BAD_CODE;
 use crate::column::index::{Occurrences, Zones, granules_per_zone};
 use crate::column::rows::{PAGE_ROWS, pages_of};
@@ -191,24 +191,41 @@ impl Search {
     /// Tests the values at `positions` after `first_row`, and sets the bits of those that match.
     fn test_rows(&self, first_row: usize, positions: impl Iterator<Item = usize>, matched: &mut [u64]) -> Result<()> {
         let mut cursor = self.idle_cursors.lock().pop().unwrap_or_else(|| Cursor::new(&self.column));
-        let mut scratch = Vec::new();
+        let has_templates = self.column.form() == Form::Templates;
         // If no number holds a needle, a row's outline must show them all.
-        let tries_outlines = self.column.form() == Form::Templates
+        let tries_outlines = has_templates
             && !self.requirements.clauses.is_empty()
             && self.flags.get_if_ready().is_some_and(|flags| flags.0[NUMBERS].is_empty());
+        let mut set =
+            |position: usize, is_match: bool| matched[position / 64] |= u64::from(is_match) << (position % 64);
+        let (mut text, mut ends, mut to_fill) = (Vec::new(), Vec::new(), Vec::new());
         for position in positions {
             let row = first_row + position;
             if tries_outlines {
-                scratch.clear();
-                cursor.append_outline(row, &mut scratch)?;
-                let fits = |clause: &Clause| clause.iter().any(|needle| needle.fits_in(&scratch));
+                text.clear();
+                cursor.append_outline(row, &mut text)?;
+                let fits = |clause: &Clause| clause.iter().any(|needle| needle.fits_in(&text));
                 if !self.requirements.clauses.iter().all(fits) {
                     continue;
                 }
+                if self.query.always_matches_template(&text) {
+                    set(position, true);
+                    continue;
+                }
             }
-            let is_match = (tries_outlines && self.query.always_matches_template(&scratch))
-                || self.query.is_match_bytes(cursor.value(row, &mut scratch)?);
-            matched[position / 64] |= u64::from(is_match) << (position % 64);
+            match has_templates {
+                true => to_fill.push(row as u32),
+                false => set(position, self.query.is_match_bytes(cursor.value(row, &mut text)?)),
+            }
+        }
+        for rows in to_fill.chunks(FILLED_ROWS) {
+            text.clear();
+            cursor.append_all(rows, &mut text, &mut ends)?;
+            let mut start = 0;
+            for (&row, end) in rows.iter().zip(ends.drain(..)) {
+                set(row as usize - first_row, self.query.is_match_bytes(&text[start..end]));
+                start = end;
+            }
         }
         self.idle_cursors.lock().push(cursor);
         Ok(())
