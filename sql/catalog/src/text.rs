@@ -131,7 +131,7 @@ impl Catalog {
         if !included.is_empty() {
             statement += &format!(" INCLUDE ({included})");
         }
-        statement.extend(predicate.iter().map(|predicate| format!(" WHERE ({})", predicate.condition)));
+        statement.extend(predicate.iter().map(|predicate| format!(" WHERE {}", predicate.condition.parenthesized())));
         statement
     }
 

@@ -60,6 +60,12 @@ impl Expression {
         condition.map_or_else(|| self.clone(), |condition| Self::new(format!("CASE WHEN {condition} THEN {self} END")))
     }
 
+    /// Its text in parentheses, unless it has them already.
+    pub fn parenthesized(&self) -> String {
+        let has_them = self.tree().is_ok_and(|tree| matches!(**tree, Expr::Nested(_)));
+        if has_them { self.text.clone() } else { format!("({self})") }
+    }
+
     /// The column's name, if the expression is no more than that.
     pub fn as_column(&self) -> Option<String> {
         let mut expr: &Expr = self.tree().ok()?;

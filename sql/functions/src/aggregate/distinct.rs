@@ -3,7 +3,7 @@
 use std::iter::repeat_n;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array, new_empty_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::{Result as FusionResult, ScalarValue};
@@ -111,7 +111,11 @@ impl DistinctCount {
     /// Takes out the emitted groups, as lists of their values.
     fn drain(&mut self, emit: EmitTo) -> Result<ArrayRef> {
         let all = std::mem::replace(self, DistinctCount::new(&self.data_type)?);
-        let values = all.values.into_inner().emit(EmitTo::All)?.remove(0);
+        // DataFusion's numbering of rows panics if it is emptied before its first value.
+        let values = match all.first_groups.is_empty() {
+            true => new_empty_array(&all.data_type),
+            false => all.values.into_inner().emit(EmitTo::All)?.remove(0),
+        };
         let (mut shape, mut ends, mut total) = (ListShape::new(all.counts.len()), Vec::new(), 0);
         for count in all.counts.iter().map(|count| *count as usize) {
             shape.push(count)?;
