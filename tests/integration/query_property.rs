@@ -3,7 +3,7 @@
 use postgres::Client;
 use rand::prelude::*;
 
-use crate::harness::{Row, Server, Sql};
+use crate::harness::{Row, Server, Sql, seed};
 
 const SMALL_TABLES: &[&str] = &["few", "some_rows"];
 const QUERIES: usize = 120;
@@ -16,9 +16,7 @@ struct Generator {
 impl Generator {
     /// Also creates the tables. `many` is large enough for several threads, and `medium` for a join's bitmap of keys.
     fn new(client: &mut Client) -> Self {
-        let seed = std::env::var("DRUMLIN_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-        println!("seed {seed}");
-        let mut random = StdRng::seed_from_u64(seed);
+        let mut random = StdRng::seed_from_u64(seed());
         for (table, rows, keys) in [("few", 7, 9), ("some_rows", 30, 25), ("medium", 900, 4000), ("many", 70_000, 2500)]
         {
             let mut draw = |values: u32| {
