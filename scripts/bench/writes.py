@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time writes on Drumlin beside PostgreSQL, both with their default durability.
 
-usage: writes.py --drumlin BINARY --pg-bin FOLDER [--only PART ...] [--seconds N]
+usage: writes.py --drumlin BINARY --pg-bin FOLDER [--only PART ...] [--writes N]
 needs: psycopg 3, and PostgreSQL's initdb, postgres, pgbench and psql in --pg-bin
 
   inserts   single-row prepared inserts through pgbench, with 1 and with 32 connections
@@ -57,8 +57,9 @@ class Server:
             cursor = [connection.execute(statement.encode()) for statement in statements][-1]
             return cursor.fetchall() if cursor.description else []
 
-    def pgbench(self, script: str, clients: int, limit: str) -> float:
-        """Scripts per second."""
+    def pgbench(self, script: str, clients: int, runs: int) -> float:
+        """Run a script `runs` times in all, and give the runs a second."""
+        limit = f"-t{max(runs // clients, 1)}"
         command = [str(self.tools / "pgbench"), "-n", "-Mprepared", "-f-", f"-c{clients}", limit, self.url]
         report = subprocess.run(command, input=script, stdout=subprocess.PIPE, text=True, check=True).stdout
         return float(re.findall(r"tps = ([\d.]+)", report)[0])
@@ -115,15 +116,15 @@ def generated(rows: int, step: int = 1) -> str:
     return f"SELECT n * {step}, n * 7919 % 1000, 'note ' || n * 31 % 100000 FROM generate_series(1::bigint, {rows}) n"
 
 
-def inserts(servers: list[Server], seconds: int) -> None:
+def inserts(servers: list[Server], writes: int) -> None:
     heading("Single-row inserts a second", "Drumlin", "PostgreSQL")
     for server in servers:
         server.sql(f"CREATE TABLE plain ({COLUMNS})")
         server.sql(f"CREATE TABLE keyed ({COLUMNS}, serial bigserial PRIMARY KEY, added timestamptz DEFAULT now())")
     for table, kind in [("plain", "no key"), ("keyed", "serial primary key")]:
-        for clients in (1, 32):
+        for clients, runs in [(1, writes), (32, 5 * writes)]:
             script, label = INSERT.format(table), f"{kind}, {clients} connection{'s' * (clients > 1)}"
-            compare(label, [partial(server.pgbench, script, clients, f"-T{seconds}") for server in servers])
+            compare(label, [partial(server.pgbench, script, clients, runs) for server in servers])
 
 
 def copy(servers: list[Server], rows: int) -> None:
@@ -146,7 +147,7 @@ def copy(servers: list[Server], rows: int) -> None:
         server.sql("DROP TABLE copied")
 
 
-def keys(server: Server, sizes: list[int], seconds: int) -> None:
+def keys(server: Server, sizes: list[int], writes: int) -> None:
     heading("Microseconds a write, by primary key", *(f"{rows:,} rows" for rows in sizes))
     step = 1 << 36  # New keys fall between the stored ones, so that no index can rule them out by its bounds.
     for rows in sizes:
@@ -158,7 +159,7 @@ def keys(server: Server, sizes: list[int], seconds: int) -> None:
     }
 
     def microseconds(script: str, rows: int) -> float:
-        return 1e6 / server.pgbench(script.format(rows=rows, step=step), 1, f"-T{seconds}")
+        return 1e6 / server.pgbench(script.format(rows=rows, step=step), 1, writes)
 
     for label, script in scripts.items():
         compare(label, [partial(microseconds, script, rows) for rows in sizes])
@@ -167,9 +168,9 @@ def keys(server: Server, sizes: list[int], seconds: int) -> None:
 
 def trickle(server: Server, rows: int) -> None:
     heading("Milliseconds a query", "row by row", "in bulk")
-    tables, clients = ["trickled", "bulk"], 32
+    tables = ["trickled", "bulk"]
     server.sql(*(f"CREATE TABLE {table} ({COLUMNS}) ENGINE = MergeTree ORDER BY id" for table in tables))
-    server.pgbench(INSERT.format("trickled"), clients, f"-t{rows // clients}")
+    server.pgbench(INSERT.format("trickled"), 32, rows)
     server.sql("INSERT INTO bulk SELECT * FROM trickled")
     with psycopg.connect(server.url, autocommit=True) as connection:
 
@@ -189,7 +190,7 @@ def main() -> None:
     parser.add_argument("--drumlin", required=True)
     parser.add_argument("--pg-bin", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--seconds", type=int, default=1, help="the length of each run of pgbench")
+    parser.add_argument("--writes", type=int, default=6000, help="writes in each run of pgbench with one connection")
     parser.add_argument("--copy-rows", type=int, default=5_000_000)
     parser.add_argument("--key-rows", type=int, default=10_000_000)
     parser.add_argument("--trickle-rows", type=int, default=1_000_000)
@@ -201,11 +202,11 @@ def main() -> None:
             servers.append(stack.enter_context(postgres(tools)))
             print(servers[1].sql("SELECT version()")[0][0])
         if "inserts" in flags.only:
-            inserts(servers, flags.seconds)
+            inserts(servers, flags.writes)
         if "copy" in flags.only:
             copy(servers, flags.copy_rows)
         if "keys" in flags.only:
-            keys(servers[0], [flags.key_rows, 100_000], flags.seconds)
+            keys(servers[0], [flags.key_rows, 100_000], flags.writes)
         if "trickle" in flags.only:
             trickle(servers[0], flags.trickle_rows)
 
