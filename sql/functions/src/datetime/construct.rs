@@ -116,7 +116,7 @@ fn register_makers(r: &mut Registry) {
             c.map_rows(|row| {
                 let part = |index: usize, unit: i64| i128::from(parts[index].get(row)) * i128::from(unit);
                 let whole = Interval::new(part(0, 12) + part(1, 1), part(2, 7) + part(3, 1), part(4, HOUR) + part(5, MINUTE))?;
-                whole.add(Interval::from_micros(SECOND).mul(seconds.get(row))?)
+                whole.add(Interval::from_micros(SECOND).mul(seconds.get(row).clamp(f64::MIN, f64::MAX))?)
             })
         },
     );

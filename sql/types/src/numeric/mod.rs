@@ -150,7 +150,7 @@ impl Numeric {
 
     /// The position and value of the first digit in base 10,000, on which PostgreSQL's result scales depend.
     fn leading_group(&self) -> (i32, u32) {
-        if self.is_zero() {
+        if self.units == Units::ZERO {
             return (0, 0);
         }
         if let Units::Small(units) = self.units
