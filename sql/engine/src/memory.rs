@@ -21,6 +21,9 @@ const MACHINE_PERCENT: usize = 70;
 /// Operators that can spill do so here, which leaves room for those that cannot.
 const SPILL_PERCENT: usize = 70;
 
+/// A sort spills sooner: to merge its batches it copies all their keys, which can double what it holds.
+const SORT_SPILL_PERCENT: usize = 35;
+
 /// The share that caches pages, dictionaries and indexes.
 const CACHE_PERCENT: usize = 25;
 
@@ -198,7 +201,9 @@ impl MemoryPool for QueryMemory {
         let worth_spilling = (self.own.bytes_max / SPILLED_SHARE_MIN).clamp(SPILLED_BYTES_MIN, SPILLED_BYTES_MAX);
         let is_large = reservation.size() >= worth_spilling;
         let is_granted = if consumer.can_spill() && is_large {
-            !self.shared.is_under_pressure() && self.try_take(bytes, SPILL_PERCENT)
+            let percent =
+                if consumer.name().starts_with("ExternalSorter") { SORT_SPILL_PERCENT } else { SPILL_PERCENT };
+            !self.shared.is_under_pressure() && self.try_take(bytes, percent)
         } else {
             self.try_take(bytes, 100) || self.try_take(bytes, self.overdraft_percent(consumer, is_large, bytes))
         };

@@ -43,6 +43,10 @@ const FIRST_STEPS: u32 = 8;
 #[cfg(target_os = "linux")]
 const LONG_NICENESS: i32 = 5;
 
+/// From Linux 6.12 on, a thread that wakes need not wait for one that has asked for longer turns than its own.
+#[cfg(target_os = "linux")]
+const LONG_TURN: Duration = Duration::from_millis(5);
+
 thread_local! {
     static METER: RefCell<Option<Arc<Meter>>> = const { RefCell::new(None) };
     static IS_IN_LONG_POOL: Cell<bool> = const { Cell::new(false) };
@@ -84,10 +88,15 @@ fn join_long_pool() {
     IS_IN_LONG_POOL.set(true);
     // Elsewhere a priority belongs to the whole process. A thread inherits its maker's, so this sets and does not add.
     #[cfg(target_os = "linux")]
-    // SAFETY: these calls take only integers. If they fail, the thread keeps its priority.
+    // SAFETY: the one pointer is to a live `sched_attr` that states its size. After a failure nothing has changed.
     unsafe {
-        let of_process = libc::getpriority(libc::PRIO_PROCESS, std::process::id());
-        libc::setpriority(libc::PRIO_PROCESS, 0, of_process + LONG_NICENESS);
+        let attributes = libc::sched_attr {
+            size: size_of::<libc::sched_attr>() as u32,
+            sched_nice: libc::getpriority(libc::PRIO_PROCESS, std::process::id()) + LONG_NICENESS,
+            sched_runtime: LONG_TURN.as_nanos() as u64,
+            ..std::mem::zeroed()
+        };
+        libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
     }
 }
 
