@@ -38,6 +38,9 @@ const SPILLED_BYTES_MAX: usize = 64 << 20;
 /// Batches that share buffers are reserved several times over, so reservations may reach this while memory is free.
 const OVERDRAFT_PERCENT: usize = 200;
 
+/// About the least that one more batch adds to a part writer.
+const WRITER_STEP_BYTES_MIN: usize = 256 << 10;
+
 /// How far allocations may overshoot the limit before a statement is failed: spilling itself takes memory.
 const MARGIN_PERCENT: usize = 15;
 const MARGIN_BYTES_MIN: usize = 128 << 20;
@@ -120,7 +123,9 @@ impl Memory {
 
 impl MemoryBudget for Memory {
     fn try_reserve(&self, bytes: usize) -> bool {
-        self.pool.try_take(bytes, 100)
+        // A writer answers a refusal with a smaller part. Small requests, such as for locks, have no such way out.
+        let is_over_limit = drumlin_heap::used() > self.process_bytes_max.max(MARGIN_BYTES_MIN);
+        !(is_over_limit && bytes >= WRITER_STEP_BYTES_MIN) && self.pool.try_take(bytes, 100)
     }
 
     fn release(&self, bytes: usize) {
