@@ -28,7 +28,8 @@ static SERVER: LazyLock<(Engine, Runtime, TempDir)> = LazyLock::new(|| {
 });
 
 fn connect(engine: &Engine) -> Session {
-    engine.connect(Startup { parameters: vec![("user".into(), "postgres".into())], client_address: None }).unwrap()
+    let parameters = vec![("user".into(), "postgres".into())];
+    engine.connect(Startup { parameters, client_address: None, connections_max: 1 }).unwrap()
 }
 
 async fn run(session: &mut Session, sql: &str) -> Result<Outcome> {
