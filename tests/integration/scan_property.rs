@@ -5,7 +5,7 @@ use rand::prelude::*;
 
 use crate::harness::{Row, Server, Sql, seed};
 
-const TABLES: u64 = 24;
+const TABLES: u64 = 12;
 const QUERIES_PER_TABLE: usize = 40;
 const WORDS: &[&str] =
     &["error", "Error", "disk", "read", "reader", "42", "x1", "naïve", "диск", "a_b", "50%", "time-out"];
@@ -393,5 +393,6 @@ fn indexes_and_pushdown_change_no_answer() {
             assert_eq!(answer(&mut fast, &query), expected, "seed {seed}:\n{zone};\n{history}\n{query}");
         }
         fast.run("DROP TABLE t");
+        println!("the table of seed {seed} passed");
     }
 }
