@@ -24,11 +24,13 @@ use drumlin_types::Result;
 
 use crate::PlanOptions;
 use crate::exec::guard_junctions;
+use crate::logical::Names;
 
 pub(crate) struct QuerySession {
     pub task: Arc<TaskContext>,
     pub props: ExecutionProps,
     pub options: PlanOptions,
+    pub names: Names,
     runtime: Arc<RuntimeEnv>,
     table_options: OnceLock<TableOptions>,
 }
@@ -48,6 +50,7 @@ impl QuerySession {
             task: task_context(config, Arc::clone(&runtime)),
             props,
             options,
+            names: Names::default(),
             runtime,
             table_options: OnceLock::new(),
         }

@@ -20,7 +20,7 @@ use crate::planning::too_many_rows;
 use crate::session::QuerySession;
 
 pub(crate) fn decorrelate(plan: LogicalPlan, session: &QuerySession) -> Result<LogicalPlan> {
-    Decorrelator { session, names: Names::default() }.node(plan)
+    Decorrelator { session, names: session.names.clone() }.node(plan)
 }
 
 struct Decorrelator<'s> {

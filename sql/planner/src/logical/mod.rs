@@ -26,7 +26,7 @@ pub(crate) use decorrelate::decorrelate;
 pub(crate) use domain::{DOMAIN, over_domain};
 pub(crate) use fold::Folder;
 pub(crate) use json_paths::read_paths_early;
-pub(crate) use pull_up::peel;
+pub(crate) use pull_up::{Names, peel};
 pub(crate) use push_down::push_down;
 pub(crate) use shared_columns::without_unread_columns;
 

@@ -1,6 +1,7 @@
 //! Takes a correlated subquery apart into a plan without outer references and the conditions that tie it to the outer row.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::JoinType;
@@ -12,14 +13,14 @@ use super::condition::{equality, split};
 use super::{Definitions, own};
 use crate::session::QuerySession;
 
-/// Makes up column names that neither the binder nor an earlier call has made.
-#[derive(Default)]
-pub(super) struct Names(usize);
+/// Makes up column names that neither the binder nor an earlier call has made. A statement's copies share their count,
+/// since the plan of a lateral operator is rewritten again when it runs.
+#[derive(Clone, Default)]
+pub(crate) struct Names(Arc<AtomicUsize>);
 
 impl Names {
     pub fn field(&mut self, stem: &str, data_type: DataType) -> FieldRef {
-        self.0 += 1;
-        plan::field(format!("{stem}##{}", self.0), data_type)
+        plan::field(format!("{stem}##{}", self.0.fetch_add(1, Ordering::Relaxed)), data_type)
     }
 }
 
