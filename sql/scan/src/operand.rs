@@ -20,6 +20,9 @@ use crate::granule::Granule;
 use crate::scan::Scan;
 use crate::vector::{Runs, Vector};
 
+/// With more branches, testing each on all rows costs more than leaving CASE to test the rows that are still open.
+const TESTED_BRANCHES_MAX: usize = 32;
+
 /// One thread's means to compute one expression.
 pub(crate) enum Operand {
     Constant(ArrayRef),
@@ -210,10 +213,11 @@ impl Function {
     }
 }
 
-/// What follows WHEN in each CASE of the expression.
+/// What follows WHEN in each CASE of the expression, unless there are many.
 fn branch_conditions(expr: &PhysicalExprRef) -> Vec<&PhysicalExprRef> {
     let cases = parts(expr).filter_map(|part| part.downcast_ref::<CaseExpr>()).filter(|case| case.expr().is_none());
-    cases.flat_map(CaseExpr::when_then_expr).map(|(condition, _)| condition).collect()
+    let conditions: Vec<_> = cases.flat_map(CaseExpr::when_then_expr).map(|(condition, _)| condition).collect();
+    if conditions.len() > TESTED_BRANCHES_MAX { Vec::new() } else { conditions }
 }
 
 fn uses(expr: &PhysicalExprRef, wanted: &PhysicalExprRef) -> usize {
