@@ -2,7 +2,7 @@
 
 use rand::prelude::*;
 
-use crate::harness::{Server, Sql, seed};
+use crate::harness::{Server, Sql, seed, sorted};
 
 const QUERIES_PER_TABLE: usize = 60;
 
@@ -119,9 +119,7 @@ fn grouping_in_the_scan_changes_no_answer() {
         fast.run("DELETE FROM t WHERE id BETWEEN 30000 AND 31000 AND id % 3 = 0");
         for _ in 0..QUERIES_PER_TABLE {
             let sql = query(&mut random);
-            let [mut found, mut expected] = [fast.rows(&sql), plain.rows(&sql)];
-            found.sort();
-            expected.sort();
+            let [found, expected] = [fast.rows(&sql), plain.rows(&sql)].map(sorted);
             let difference = found.iter().zip(&expected).find(|(found, expected)| found != expected);
             assert!(difference.is_none() && found.len() == expected.len(), "{difference:?}\nin: {sql}");
         }

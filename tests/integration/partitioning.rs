@@ -4,7 +4,7 @@
 
 use rand::prelude::*;
 
-use crate::harness::{Row, Server, Sql, seed};
+use crate::harness::{Server, Sql, seed, sorted};
 
 const QUERIES: u64 = 250;
 
@@ -68,11 +68,6 @@ fn expand(random: &mut StdRng, productions: &[&str], depth: usize) -> String {
         text += &(expand(random, productions, depth.saturating_sub(1)) + &piece[2..]);
     }
     text + ")"
-}
-
-fn sorted(mut rows: Vec<Row>) -> Vec<Row> {
-    rows.sort();
-    rows
 }
 
 #[test]

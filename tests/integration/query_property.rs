@@ -3,7 +3,7 @@
 use postgres::Client;
 use rand::prelude::*;
 
-use crate::harness::{Row, Server, Sql, seed};
+use crate::harness::{Server, Sql, seed, sorted};
 
 const SMALL_TABLES: &[&str] = &["few", "some_rows"];
 const QUERIES: usize = 120;
@@ -141,11 +141,6 @@ impl Generator {
             _ => format!("SELECT {key}, {first}.b + 1, count(*), avg({first}.c), max({first}.s) {rows} GROUP BY 1, 2"),
         }
     }
-}
-
-fn sorted(mut rows: Vec<Row>) -> Vec<Row> {
-    rows.sort();
-    rows
 }
 
 #[test]

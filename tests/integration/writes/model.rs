@@ -43,7 +43,9 @@ fn random_write(random: &mut StdRng, model: &mut Model) -> (String, Option<Strin
         5 => (format!("DELETE FROM t WHERE {key} RETURNING n"), text(model.remove(&id))),
         _ => {
             // More rows than a granule go straight to a part.
-            (id..id + 6).for_each(|id| drop(model.entry(id).or_insert(n)));
+            for id in id..id + 6 {
+                model.entry(id).or_insert(n);
+            }
             let rows = format!("SELECT i, 'k' || i % 3, {n} FROM generate_series({id}, {id} + 5) i");
             (format!("INSERT INTO t {rows} ON CONFLICT DO NOTHING"), text(None))
         }
