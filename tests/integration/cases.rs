@@ -63,6 +63,10 @@ fn judge(client: &mut Client, case: &Case) -> Result<(), String> {
     // The client reports types only for a prepared statement, which also tests Parse and Describe.
     let (names, types): (Vec<_>, Vec<_>) = match client.prepare(&case.sql) {
         Ok(statement) => statement.columns().iter().map(|c| (c.name().to_owned(), c.type_().name().to_owned())).unzip(),
+        // Several statements cannot be prepared. Their values are compared as text.
+        Err(error) if error.as_db_error().is_some_and(|error| error.message().contains("multiple commands")) => {
+            (Vec::new(), vec!["text".to_owned(); case.rows.first().map_or(0, Vec::len)])
+        }
         Err(error) => return Err(format!("{error:?}")),
     };
     let rows = client.try_rows(&case.sql).map_err(|error| format!("{error:?}"))?;
