@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,6 +15,8 @@ use crate::{Cache, Disk, Error, FileReader, FileWriter, Resources, Result};
 
 /// Small extents are gathered up to this size, to spare system calls.
 const WRITE_BYTES: usize = 256 << 10;
+
+const UNCACHED_READS: u8 = 2;
 
 fn serialize(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(|error| Error::Invalid(error.to_string()))
@@ -168,7 +170,8 @@ impl PartFile {
             end = end.saturating_add(block.len);
             (start, block)
         };
-        Ok((Blocks { extent: extent.start, places: directory.into_iter().map(place).collect() }, head))
+        let reads = directory.iter().map(|_| AtomicU8::new(0)).collect();
+        Ok((Blocks { extent: extent.start, places: directory.into_iter().map(place).collect(), reads }, head))
     }
 
     /// Reads a block, past the cache.
@@ -186,6 +189,17 @@ impl PartFile {
     ) -> Result<Arc<T>> {
         self.cache
             .get(self.key(blocks.extent, Item::Block(block)), || self.check(decode(self.read_block(blocks, block)?)))
+    }
+
+    /// A block that is used as it is stored. Reading it again costs less than the fresh memory to keep it in, so it enters
+    /// the cache only once it has proved to be wanted often.
+    pub fn plain_block(&self, blocks: &Blocks, block: u32) -> Result<Arc<Vec<u8>>> {
+        let count = |reads: u8| (reads < UNCACHED_READS).then_some(reads + 1);
+        let reads = blocks.reads.get(block as usize);
+        if reads.is_some_and(|reads| reads.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count).is_ok()) {
+            return self.read_block(blocks, block).map(Arc::new);
+        }
+        self.block(blocks, block, |bytes| Ok((bytes, blocks.len_of(block) as usize)))
     }
 
     pub fn verify(&self, extent: &Extent) -> Result<()> {
@@ -232,6 +246,8 @@ fn parse_trailer(mut trailer: Cursor) -> Decoded<(Checked, u32)> {
 pub struct Blocks {
     pub extent: u64,
     places: Vec<(u64, Checked)>,
+    /// How often each was read past the cache.
+    reads: Vec<AtomicU8>,
 }
 
 impl Blocks {

@@ -77,8 +77,7 @@ impl PageReader {
         let page = head.pages[index];
         self.bytes += page.len;
         if page.len > 0 && self.block.as_ref().is_none_or(|(block, _)| *block != page.block) {
-            let keep = |bytes: Vec<u8>| Ok((bytes, column.blocks().len_of(page.block) as usize));
-            self.block = Some((page.block, column.file.block(column.blocks(), page.block, keep)?));
+            self.block = Some((page.block, column.file.plain_block(column.blocks(), page.block)?));
         }
         let bytes = match &self.block {
             Some((_, block)) if page.len > 0 => {
