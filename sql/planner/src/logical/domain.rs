@@ -130,7 +130,9 @@ impl Domain<'_> {
         }
     }
 
-    fn aggregate(&mut self, aggregate: Aggregate) -> Result<LogicalPlan> {
+    fn aggregate(&mut self, mut aggregate: Aggregate) -> Result<LogicalPlan> {
+        // The calls may name the domain's columns, so they have a type only over this input.
+        aggregate.input = Arc::new(self.node(own(aggregate.input))?);
         let (id, has_keys) = (self.field(self.columns[0].data_type().clone()), !aggregate.group_expr.is_empty());
         let (key_fields, call_fields) = aggregate.schema.fields().split_at(aggregate.group_expr.len());
         let values = match has_keys {
@@ -144,7 +146,7 @@ impl Domain<'_> {
             .chain([(self.id(), Arc::clone(&id))])
             .collect();
         let calls = aggregate.aggr_expr.into_iter().zip(call_fields.iter().cloned()).collect();
-        let groups = plan::aggregate(self.node(own(aggregate.input))?, keys, calls)?;
+        let groups = plan::aggregate(own(aggregate.input), keys, calls)?;
         let join_type = if has_keys { JoinType::Inner } else { JoinType::Left };
         let joined = plan::join(self.table()?, groups, join_type, vec![self.id().eq(plan::column(&id))], None)?;
         let keys = key_fields.iter().cloned().map(plan::pass_through);
