@@ -16,7 +16,8 @@ use crate::{Cache, Disk, Error, FileReader, FileWriter, Resources, Result};
 /// Small extents are gathered up to this size, to spare system calls.
 const WRITE_BYTES: usize = 256 << 10;
 
-const UNCACHED_READS: u8 = 2;
+/// Fresh memory for a block costs about as much as reading and checking the block this many times.
+const UNCACHED_READS: u8 = 8;
 
 fn serialize(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(|error| Error::Invalid(error.to_string()))
@@ -191,12 +192,13 @@ impl PartFile {
             .get(self.key(blocks.extent, Item::Block(block)), || self.check(decode(self.read_block(blocks, block)?)))
     }
 
-    /// A block that is used as it is stored. Reading it again costs less than the fresh memory to keep it in, so it enters
-    /// the cache only once it has proved to be wanted often.
-    pub fn plain_block(&self, blocks: &Blocks, block: u32) -> Result<Arc<Vec<u8>>> {
-        let count = |reads: u8| (reads < UNCACHED_READS).then_some(reads + 1);
+    /// A block that is used as it is stored. The next scan will want the blocks of this one, so those are cached. The
+    /// next lookup will mostly want others, so a lookup's are cached only once they have been read often.
+    pub fn plain_block(&self, blocks: &Blocks, block: u32, is_scanned: bool) -> Result<Arc<Vec<u8>>> {
+        let count = |reads: u8| Some(if is_scanned { UNCACHED_READS } else { UNCACHED_READS.min(reads + 1) });
         let reads = blocks.reads.get(block as usize);
-        if reads.is_some_and(|reads| reads.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count).is_ok()) {
+        let before = reads.and_then(|reads| reads.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count).ok());
+        if !is_scanned && before != Some(UNCACHED_READS) {
             return self.read_block(blocks, block).map(Arc::new);
         }
         self.block(blocks, block, |bytes| Ok((bytes, blocks.len_of(block) as usize)))

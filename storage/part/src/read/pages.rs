@@ -15,10 +15,14 @@ use crate::encoding::{Cursor, Decoded, Malformed, bits, flat, strings};
 use crate::format::{Extremes, Form};
 use crate::{Dictionary, Error, Result, Runs, Selection, Values};
 
+/// A reader that takes this many blocks in their order is scanning the column.
+const SCAN_BLOCKS_MIN: u32 = 6;
+
 pub struct PageReader {
     pub column: StoredColumn,
     /// The block read last, which neighbouring granules share.
     block: Option<(u32, Arc<Vec<u8>>)>,
+    blocks_in_a_row: u32,
     dictionary: Option<Arc<Dictionary>>,
     text: Option<(TextReader, Arc<TextBlocks>)>,
     bytes: u64,
@@ -64,7 +68,7 @@ impl<'a> Granule<'a> {
 
 impl PageReader {
     pub fn new(column: StoredColumn) -> Self {
-        Self { column, block: None, dictionary: None, text: None, bytes: 0 }
+        Self { column, block: None, blocks_in_a_row: 0, dictionary: None, text: None, bytes: 0 }
     }
 
     /// The bytes read since the last call.
@@ -77,7 +81,10 @@ impl PageReader {
         let page = head.pages[index];
         self.bytes += page.len;
         if page.len > 0 && self.block.as_ref().is_none_or(|(block, _)| *block != page.block) {
-            self.block = Some((page.block, column.file.plain_block(column.blocks(), page.block)?));
+            let is_next = self.block.as_ref().is_some_and(|(block, _)| page.block.checked_sub(*block) == Some(1));
+            self.blocks_in_a_row = if is_next { self.blocks_in_a_row + 1 } else { 1 };
+            let is_scanned = self.blocks_in_a_row >= SCAN_BLOCKS_MIN;
+            self.block = Some((page.block, column.file.plain_block(column.blocks(), page.block, is_scanned)?));
         }
         let bytes = match &self.block {
             Some((_, block)) if page.len > 0 => {
