@@ -260,7 +260,10 @@ impl Threads {
         for handle in handles.into_iter().filter(|handle| handle.thread().id() != thread::current().id()) {
             handle.join().map_err(|_| Error::internal("a storage thread panicked"))?;
         }
-        shared.journal.lock().take().map_or(Ok(()), |mut journal| shared.checkpoint(&mut journal))
+        // The journal holds the folder's lock, so no other server can have begun to use the scratch folder.
+        let Some(mut journal) = shared.journal.lock().take() else { return Ok(()) };
+        shared.checkpoint(&mut journal)?;
+        shared.folder.empty_scratch()
     }
 }
 

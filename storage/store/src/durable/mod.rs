@@ -8,7 +8,7 @@
 //! log/N.log              the records after N
 //! parts/TABLE-ID.part    immutable parts
 //! metadata/              sled; rebuilt from the log whenever it disagrees
-//! scratch/               spilled query state; emptied at start-up
+//! scratch/               spilled query state; emptied at start-up and shutdown
 //! ```
 
 pub(crate) mod backup;
