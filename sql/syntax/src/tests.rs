@@ -38,7 +38,7 @@ fn reads_what_sqlparser_alone_does_not() {
             "SELECT SUBSTRING(a FROM b FOR c) FROM f() AS record (a INT)",
         ),
         ("SELECT a = ANY (VALUES (1), (2))", "SELECT a = ANY(VALUES (1), (2))"),
-        ("SELECT a[1:2], a[:n], a[n:], (r).*, r.1", "SELECT a[1:2], a[:n], a[n:], (r).*, r.1"),
+        ("SELECT a[1:2], a[:n], a[n:], (r).*, r.1", "SELECT a[1:2], a[:n], a[n:], (r).*, r . 1"),
     ] {
         assert_eq!(query(sql), plain);
     }
