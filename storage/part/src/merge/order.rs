@@ -159,11 +159,14 @@ impl<'a> MergeOrder<'a> {
         let Some(mut top) = self.heap.peek_mut() else { return Ok(()) };
         top.window.next += rows;
         if top.window.next == top.window.keys.num_rows() {
-            let Some(keys) = self.keys.read(&mut top.window.live)? else {
-                PeekMut::pop(top);
-                return Ok(());
-            };
-            (top.window.keys, top.window.next) = (keys, 0);
+            match self.keys.read(&mut top.window.live) {
+                Ok(Some(keys)) => (top.window.keys, top.window.next) = (keys, 0),
+                // Also after a failure: the heap compares the run that it gets back, and this one has no next key.
+                ended => {
+                    PeekMut::pop(top);
+                    return ended.map(drop);
+                }
+            }
         }
         top.update_prefix();
         Ok(())

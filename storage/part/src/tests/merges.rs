@@ -89,3 +89,20 @@ fn merges_cross_segments_and_keep_equal_keys_in_order() {
     assert_sorted(&part, &with_key(&[0, 1]));
     assert_merges(&folder, &with_key(&[2]), &[MergeInput { part, deleted: Some(Arc::new((100..4500).collect())) }]);
 }
+
+#[test]
+fn a_merge_stops_cleanly_wherever_it_is_canceled() {
+    let keys = (0..10_000).map(|row| format!("keys that are long and start alike {row:05}"));
+    let (layout, rows) = table(vec![Arc::new(StringViewArray::from_iter_values(keys))]);
+    let (folder, layout) = (Folder::new(), Arc::new(TableLayout { key: vec![KeyElement::Column(0)], ..layout }));
+    let inputs = [(); 3].map(|()| MergeInput { part: folder.write(&layout, &rows).remove(0), deleted: None });
+    for checks_allowed in 0.. {
+        let checks = AtomicUsize::new(0);
+        let cancel = Cancel::when(move || checks.fetch_add(1, Ordering::Relaxed) >= checks_allowed);
+        match merge(&folder.resources, &layout, &inputs, folder.next_path(), &cancel) {
+            Ok(_) => return assert!(checks_allowed > inputs.len()),
+            Err(error) => assert!(matches!(error, crate::Error::Canceled), "{error}"),
+        }
+        assert_eq!(folder.file_count(), inputs.len());
+    }
+}
