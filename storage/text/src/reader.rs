@@ -108,8 +108,9 @@ impl TextReader {
     }
 
     /// Prepares to answer `query` for this segment. The work on dictionaries is done once, when first needed.
-    pub fn search(&self, query: &TextQuery, use_index: bool) -> Result<TextSearch> {
-        Ok(TextSearch::new(self.cursor.column.clone(), query.clone(), use_index))
+    /// `rows_max` is how many rows may be asked about, which only decides how they are found.
+    pub fn search(&self, query: &TextQuery, use_index: bool, rows_max: usize) -> TextSearch {
+        TextSearch::new(self.cursor.column.clone(), query.clone(), use_index, rows_max)
     }
 
     /// The rows of `granule`, and the NULLs among `rows`.

@@ -58,8 +58,7 @@ impl Encoded {
                 None => None,
                 Some(query) => {
                     let (reader, blocks) = column.text()?;
-                    let search = column.file.check_text(reader.search(&query, use_indexes))?;
-                    Some(Self::Text { search, blocks, inverted: negated })
+                    Some(Self::Text { search: reader.search(&query, use_indexes, rows), blocks, inverted: negated })
                 }
             },
             Form::Coded { .. } => match column.dictionary()? {

@@ -49,8 +49,7 @@ impl BoundLeaf {
                 }
                 Encoded::Integers { set, inverted } => (pages.matches(granule, set, among)?, *inverted),
                 Encoded::Text { search, inverted, .. } => {
-                    let rows = Selection::from_mask(among);
-                    (pages.column.file.check_text(search.select(granule, rows.rows()))?, *inverted)
+                    (pages.column.file.check_text(search.select(granule, among))?, *inverted)
                 }
             };
             let matches = if inverted { !&matches } else { matches };

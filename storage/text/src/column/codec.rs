@@ -80,6 +80,11 @@ impl<'a> BlockWriter<'a> {
         Ok(())
     }
 
+    /// Bytes as they are, which must end the block.
+    pub fn put_rest(&mut self, bytes: &[u8]) {
+        self.open.extend_from_slice(bytes);
+    }
+
     /// Layout: the number of bytes in the greatest value, then one byte string for each byte position. Apart, the
     /// skewed high bytes get an entropy code of their own.
     pub fn put_integers(&mut self, values: &[u32]) -> Result<()> {

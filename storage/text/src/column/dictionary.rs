@@ -15,11 +15,14 @@ use crate::query::{ByteSet, Needle};
 use crate::{Error, Result};
 
 /// Pages hold between half of this and all of it, on average. Larger ones compress better, and cost more for one row.
-const PAGE_BYTES: usize = 48 * 1024;
-const PAGE_SHIFT_MAX: u32 = 11;
+const PAGE_BYTES: usize = 16 * 1024;
+const PAGE_SHIFT_MAX: u32 = 9;
 
 /// An [`Entries`] lets go of its pages once they take this much, so that the cache's bound holds.
 const HELD_BYTES_MAX: usize = 32 << 20;
+
+/// So many entries are looked up together.
+const FILTERED_ENTRIES: usize = 64;
 
 pub(crate) const BAD_CODE: Error = Error::Corrupt("a code is outside its dictionary");
 
@@ -275,6 +278,18 @@ impl Entries {
             found.push(read(this.pages[page].as_deref().ok_or(BAD_CODE)?, place)?);
         }
         Ok(found)
+    }
+
+    /// The `codes` whose entries pass `test`.
+    pub fn filter(&mut self, codes: &[u32], test: impl Fn(&[u8]) -> bool) -> Result<Vec<u32>> {
+        let mut kept = Vec::new();
+        for codes in codes.chunks(FILTERED_ENTRIES) {
+            let entries = self.find_all(codes, Page::entry)?;
+            // Touching them first lets their cache misses overlap.
+            std::hint::black_box(entries.iter().filter_map(|entry| entry.first()).fold(0, |sum, byte| sum ^ byte));
+            kept.extend(codes.iter().zip(entries).filter(|(_, entry)| test(entry)).map(|(code, _)| code));
+        }
+        Ok(kept)
     }
 
     fn make_room(&mut self) {

@@ -97,7 +97,8 @@ impl IndexLayout {
             }
         }
         listed.sort_unstable();
-        found.entries |= RoaringBitmap::from_iter(listed);
+        listed.dedup();
+        found.entries |= RoaringBitmap::from_sorted_iter(listed).map_err(|error| Error::Source(error.into()))?;
         Ok(found)
     }
 

@@ -16,8 +16,8 @@
 //! Only separators touch a slot, so every token lies within one entry. That lets the index post tokens by entry and
 //! not by row.
 //!
-//! Block 0 is the [`Header`], which gives the numbers of all other blocks. `dictionary`, `rows` and `index` each hold
-//! the writer and the reader of their blocks.
+//! Block 0 is the [`Header`], which gives the numbers of all other blocks. `dictionary`, `rows`, `index` and `uses` each
+//! hold the writer and the reader of their blocks.
 
 pub(crate) mod codec;
 pub(crate) mod cursor;
@@ -26,6 +26,7 @@ mod fill;
 pub(crate) mod index;
 pub(crate) mod prose;
 pub(crate) mod rows;
+pub(crate) mod uses;
 
 use std::any::Any;
 use std::ops::Range;
@@ -37,6 +38,7 @@ use self::dictionary::DictionaryLayout;
 use self::index::IndexLayout;
 use self::prose::ProseLayout;
 use self::rows::{CodeLayout, RowLayout};
+use self::uses::UsesLayout;
 use crate::{Error, Result};
 
 /// Ends each entry in a dictionary page.
@@ -60,6 +62,8 @@ pub(crate) const TEMPLATES: Kind = 0;
 pub(crate) const WORDS: Kind = 1;
 pub(crate) const NUMBERS: Kind = 2;
 pub(crate) const KINDS: usize = 3;
+/// The kinds before this have lists of their uses. Most numbers are used once, and the zones of the index find those.
+pub(crate) const LISTED_KINDS: usize = NUMBERS;
 
 pub(crate) fn kind_of_slot(marker: u8) -> Kind {
     if marker == WORD_SLOT { WORDS } else { NUMBERS }
@@ -97,6 +101,8 @@ pub(crate) struct Header {
     pub rows: RowLayout,
     pub dictionaries: [DictionaryLayout; KINDS],
     pub index: Option<IndexLayout>,
+    /// For templates with an index.
+    pub uses: Option<[UsesLayout; LISTED_KINDS]>,
 }
 
 impl Header {
@@ -111,7 +117,8 @@ impl Header {
             && header.rows.is_sound()
             && header.dictionaries.iter().all(DictionaryLayout::is_sound)
             && header.dictionaries.iter().try_fold(0u32, |sum, layout| sum.checked_add(layout.entries)).is_some()
-            && header.index.as_ref().is_none_or(IndexLayout::is_sound);
+            && header.index.as_ref().is_none_or(IndexLayout::is_sound)
+            && header.uses.iter().flatten().all(UsesLayout::is_sound);
         if is_sound { Ok(header) } else { Err(Error::Corrupt("inconsistent header")) }
     }
 }

@@ -289,7 +289,7 @@ impl Column {
 }
 
 /// Repeats each row's number `counts[row]` times, without a branch per row.
-fn rows_of_variables(counts: impl Iterator<Item = usize> + Clone) -> Vec<u16> {
+pub(crate) fn rows_of_variables(counts: impl Iterator<Item = usize> + Clone) -> Vec<u16> {
     let mut rows = vec![0u16; counts.clone().sum::<usize>() + 1];
     let mut start = 0;
     for (row, count) in counts.enumerate() {

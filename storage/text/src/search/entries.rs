@@ -1,20 +1,40 @@
-//! The part of a search that works on dictionaries: finding the entries that meet each clause, and flagging them.
+//! The part of a search that works on dictionaries: finding the entries that meet each clause.
 
 use std::ops::Range;
 
 use roaring::RoaringBitmap;
 
 use super::Search;
-use super::flags::{Flags, SURE};
 use crate::Result;
-use crate::column::cursor::Cursor;
+use crate::column::dictionary::Entries;
 use crate::column::index::{Occurrences, Zones};
-use crate::column::{Form, KINDS, Kind, TEMPLATES};
+use crate::column::{Form, KINDS, Kind, NUMBERS, TEMPLATES};
 use crate::query::{Clause, Needle};
 
-/// Entries are read to sharpen their flags if there is at most one for this many rows, or if they are few anyway.
+/// Entries are read to sharpen the findings if there is at most one for this many rows, or if they are few anyway.
 const ROWS_PER_INSPECTED_ENTRY: usize = 64;
 const INSPECTED_ENTRIES_MIN: usize = 1024;
+
+/// Ascending codes of each kind.
+pub(super) type EntrySet = [Vec<u32>; KINDS];
+
+pub(super) struct Findings {
+    /// The entries that meet each clause.
+    pub clauses: Vec<EntrySet>,
+    /// Any value that is made with one of these matches.
+    pub sure: EntrySet,
+}
+
+impl Findings {
+    /// How many entries meet a clause, counted once for each.
+    pub fn len(&self) -> usize {
+        self.clauses.iter().flatten().map(Vec::len).sum()
+    }
+
+    pub fn has_numbers(&self) -> bool {
+        self.clauses.iter().any(|entries| !entries[NUMBERS].is_empty())
+    }
+}
 
 impl Search {
     pub(super) fn occurrences(&self) -> Result<&Vec<Occurrences>> {
@@ -49,45 +69,39 @@ impl Search {
         first..first + self.column.header.dictionaries[kind].entries
     }
 
-    pub(super) fn flag_entries(&self) -> Result<Flags> {
-        let (mut flags, mut cursor) = (Flags::default(), Cursor::new(&self.column));
+    pub(super) fn findings(&self) -> Result<&Findings> {
+        self.findings.get(|| self.find_entries())
+    }
+
+    fn find_entries(&self) -> Result<Findings> {
+        let clauses = &self.requirements.clauses;
+        let mut findings = Findings { clauses: vec![EntrySet::default(); clauses.len()], sure: EntrySet::default() };
         // In plain text an entry is a value, so reading it here would only forestall the test of its row.
         let inspects = !self.requirements.exact && self.column.form() != Form::Plain;
         let has_templates = self.column.form() == Form::Templates;
         let inspected_max = (self.column.row_count() / ROWS_PER_INSPECTED_ENTRY).max(INSPECTED_ENTRIES_MIN);
-        for kind in 0..KINDS {
-            let (numbers, entries, table) = (self.entries_of(kind), &mut cursor.entries[kind], &mut flags.0[kind]);
-            // The entries that meet every clause so far, or `None` for all.
-            let mut complete: Option<Vec<u32>> = None;
-            for (bit, (found, clause)) in self.occurrences()?.iter().zip(&self.requirements.clauses).enumerate() {
-                let mut codes = Vec::new();
+        for (kind, entries) in Entries::of_all_kinds(&self.column).iter_mut().enumerate() {
+            let numbers = self.entries_of(kind);
+            for ((found, clause), met) in self.occurrences()?.iter().zip(clauses).zip(&mut findings.clauses) {
+                let codes = &mut met[kind];
                 found.entries.range(numbers.clone()).for_each(|number| codes.push(number - numbers.start));
                 if inspects && has_templates && codes.len() <= inspected_max && clause.iter().all(Needle::has_context) {
-                    codes = try_filter(codes, |code| {
-                        entries.get(code).map(|entry| clause.iter().any(|needle| needle.fits_in(entry)))
-                    })?;
+                    *codes = entries.filter(codes, |entry| clause.iter().any(|needle| needle.fits_in(entry)))?;
                 }
-                table.add(&codes, 1 << bit, numbers.len());
-                if inspects {
-                    codes.retain(|&code| table.get(code) == (2 << bit) - 1);
-                }
-                complete = Some(codes);
             }
-            if !inspects || complete.as_ref().map_or(numbers.len(), Vec::len) > inspected_max {
+            if !inspects {
                 continue;
             }
-            let sure = try_filter(complete.unwrap_or_else(|| (0..numbers.len() as u32).collect()), |code| {
-                Ok(match entries.get(code)? {
-                    template if has_templates && kind == TEMPLATES => self.query.always_matches_template(template),
-                    variable => self.query.always_matches_variable(variable),
-                })
-            })?;
-            table.add(&sure, SURE, numbers.len());
+            let mut lists = findings.clauses.iter().map(|met| &met[kind]);
+            let mut complete = lists.next().cloned().unwrap_or_else(|| (0..numbers.len() as u32).collect());
+            lists.for_each(|list| complete.retain(|code| list.binary_search(code).is_ok()));
+            if complete.len() <= inspected_max {
+                findings.sure[kind] = entries.filter(&complete, |entry| match has_templates && kind == TEMPLATES {
+                    true => self.query.always_matches_template(entry),
+                    false => self.query.always_matches_variable(entry),
+                })?;
+            }
         }
-        Ok(flags)
+        Ok(findings)
     }
-}
-
-fn try_filter(codes: Vec<u32>, mut keep: impl FnMut(u32) -> Result<bool>) -> Result<Vec<u32>> {
-    codes.into_iter().filter_map(|code| keep(code).map(|kept| kept.then_some(code)).transpose()).collect()
 }

@@ -1,10 +1,11 @@
-//! A query's findings in the dictionaries, and how they carry over to rows.
+//! A query's findings in the dictionaries, carried over to some rows by a pass over their codes.
 //!
 //! Each entry has a byte of flags: a bit for each clause that it meets, and [`SURE`] if any value made with it
 //! matches. A row's flags are the union of its entries'.
 
 use std::ops::Range;
 
+use super::entries::Findings;
 use crate::Result;
 use crate::bits::{count_ones, for_each_one, masks_of, ones, ranks, sparse_masks_of};
 use crate::column::prose::{COMMON, FREQUENT, ProsePage, RARE};
@@ -21,14 +22,13 @@ const NARROW_CODES: usize = 1 << 16;
 const COMPARED_ENTRIES_MAX: usize = 6;
 
 /// With fewer flagged codes than one in this many rows, each finds its row by a search.
-const SPARSE_ROWS_PER_CODE: usize = 256;
+const SPARSE_ROWS_PER_CODE: usize = 16;
 
-#[derive(Default)]
-pub(super) struct Flags(pub [Table; KINDS]);
+pub(super) struct Flags([Table; KINDS]);
 
 /// The flags of the entries of one kind.
 #[derive(Default)]
-pub(super) struct Table {
+struct Table {
     /// The entries that have any, while they are few.
     few: Vec<(u32, u8)>,
     /// From then on, for every entry.
@@ -42,7 +42,7 @@ impl<T: Copy + Eq + Into<u32> + TryFrom<u32>> Code for T {}
 
 impl Table {
     /// Adds `flag` to `codes`, which are among `entries`.
-    pub fn add(&mut self, codes: &[u32], flag: u8, entries: usize) {
+    fn add(&mut self, codes: &[u32], flag: u8, entries: usize) {
         self.union |= if codes.is_empty() { 0 } else { flag };
         if self.all.is_empty() && self.few.len() + codes.len() > COMPARED_ENTRIES_MAX {
             self.all = vec![0; entries.max(NARROW_CODES)];
@@ -57,13 +57,17 @@ impl Table {
     }
 
     #[inline]
-    pub fn get(&self, code: u32) -> u8 {
+    fn get(&self, code: u32) -> u8 {
         let among_few = || self.few.iter().find(|(known, _)| *known == code).map_or(0, |(_, flags)| *flags);
         self.all.get(code as usize).copied().unwrap_or_else(among_few)
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.union == 0
+    }
+
+    fn union_of<T: Code>(&self, codes: &[T]) -> u8 {
+        codes.iter().fold(0, |flags, &code| flags | self.get(code.into()))
     }
 
     /// Calls `visit` with some flags and the codes that have them, until all flags of all codes are told.
@@ -94,6 +98,9 @@ impl Table {
 
     /// Adds the flags of `codes` to those of the rows that start at `starts` among them.
     fn add_to_rows<T: Code>(&self, codes: &[T], starts: &[u32], out: &mut [u8]) {
+        if self.is_empty() {
+            return;
+        }
         let first = starts[0];
         self.for_each_mask(&codes[first as usize..starts[out.len()] as usize], |flags, masks| {
             if count_ones(masks) * SPARSE_ROWS_PER_CODE < out.len() {
@@ -109,6 +116,15 @@ impl Table {
 }
 
 impl Flags {
+    pub fn new(column: &Column, findings: &Findings) -> Self {
+        let flagged = findings.clauses.iter().zip((0..).map(|bit| 1 << bit)).chain([(&findings.sure, SURE)]);
+        Self(std::array::from_fn(|kind| {
+            let (mut table, entries) = (Table::default(), column.header.dictionaries[kind].entries as usize);
+            flagged.clone().for_each(|(codes, flag)| table.add(&codes[kind], flag, entries));
+            table
+        }))
+    }
+
     /// Sets `out`, which is clear, to the flags of the rows `rows` of `page`.
     pub fn of_rows(&self, column: &Column, page: usize, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let templates = column.templates(page)?;
@@ -159,6 +175,17 @@ impl Flags {
         self.0[COMMON].add_to_rows(&page.heads, page.starts(COMMON, rows.clone()), out);
         self.0[FREQUENT].add_to_rows(&page.frequent, page.starts(FREQUENT, rows.clone()), out);
         self.0[RARE].add_to_rows(&page.rare, page.starts(RARE, rows), out);
+    }
+
+    /// The flags of one `row` of `page`.
+    pub fn of_prose_row(&self, page: &ProsePage, row: usize) -> u8 {
+        let span = |kind: Kind| match (self.0[kind].is_empty(), page.starts(kind, row..row + 1)) {
+            (false, &[start, end]) => start as usize..end as usize,
+            _ => 0..0,
+        };
+        self.0[COMMON].union_of(&page.heads[span(COMMON)])
+            | self.0[FREQUENT].union_of(&page.frequent[span(FREQUENT)])
+            | self.0[RARE].union_of(&page.rare[span(RARE)])
     }
 
     fn flagged_variables(&self) -> impl Iterator<Item = Kind> {

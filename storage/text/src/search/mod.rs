@@ -1,14 +1,16 @@
 //! Answering a query for one segment.
 //!
-//! The query's clauses are looked up in the index, or else searched for in the dictionaries. That flags entries, and
-//! one pass over the codes flags rows. For token queries and single words the flags are the answer. For other
-//! patterns, rows that meet every clause and are not sure to match are rebuilt and tested.
+//! The query's clauses are looked up in the index, or else searched for in the dictionaries. That finds entries, which
+//! lead to rows in one of two ways: by the lists of their uses (`marks`), or by a pass over the codes (`flags`). For
+//! token queries and single words those rows are the answer. For other patterns, rows that meet every clause and are
+//! not sure to match are rebuilt and tested.
 //!
 //! Plain text that no index helps with is searched a dictionary page at a time, as granules come to need the pages.
 
 mod entries;
 mod flags;
 mod lazy;
+mod marks;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,16 +19,18 @@ use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use parking_lot::Mutex;
 
+use self::entries::Findings;
 use self::flags::{CLAUSES_MAX, Flags, SURE};
 use self::lazy::Lazy;
-use crate::bits::{masks_of, ones};
+use self::marks::Marks;
+use crate::bits::masks_of;
 use crate::column::cursor::{Cursor, FILLED_ROWS};
 use crate::column::dictionary::BAD_CODE;
 use crate::column::index::{Occurrences, Zones, granules_per_zone};
 use crate::column::rows::{PAGE_ROWS, pages_of};
-use crate::column::{Column, Form, NUMBERS, TEMPLATES};
+use crate::column::{Column, Form, TEMPLATES};
 use crate::query::{Clause, Needle, Requirements};
-use crate::{Result, TextQuery, Tokenizer};
+use crate::{Error, Result, TextQuery, Tokenizer};
 
 /// Without an index, each needle costs a pass over the dictionaries.
 const SCANNED_NEEDLES_MAX: usize = 16;
@@ -34,6 +38,9 @@ const SCANNED_PATTERN_CLAUSES_MAX: usize = 2;
 
 /// When fewer than one row in this many is asked about, rows are visited one by one.
 const FEW_ROWS_RATIO: usize = 32;
+
+/// Following one entry's list costs about as much as a pass over this many rows.
+const ROWS_PER_LIST: usize = 100;
 
 /// One query on one text column of one segment. Clones share their work, also across threads.
 #[derive(Clone)]
@@ -44,8 +51,13 @@ struct Search {
     query: TextQuery,
     requirements: Requirements,
     is_indexed: bool,
+    /// How many rows may be asked about.
+    rows_max: usize,
     /// For each clause.
     occurrences: Lazy<Vec<Occurrences>>,
+    findings: Lazy<Findings>,
+    /// `None` where flags serve better.
+    marks: Lazy<Option<Marks>>,
     flags: Lazy<Flags>,
     /// For each page of plain text, which of its entries match.
     page_matches: Vec<Lazy<Vec<bool>>>,
@@ -54,7 +66,7 @@ struct Search {
 }
 
 impl TextSearch {
-    pub(crate) fn new(column: Column, query: TextQuery, use_index: bool) -> Self {
+    pub(crate) fn new(column: Column, query: TextQuery, use_index: bool, rows_max: usize) -> Self {
         let is_selective = |clause: &Clause| clause.iter().all(Needle::is_selective);
         let indexed = (column.header.index.as_ref().filter(|_| use_index))
             .map(|index| query.requirements_for(&index.tokenizer).restricted(CLAUSES_MAX, is_selective))
@@ -77,7 +89,10 @@ impl TextSearch {
             query,
             requirements,
             is_indexed,
+            rows_max,
             occurrences: Lazy::default(),
+            findings: Lazy::default(),
+            marks: Lazy::default(),
             flags: Lazy::default(),
             page_matches: std::iter::repeat_with(Lazy::default).take(pages).collect(),
             idle_cursors: Mutex::default(),
@@ -93,40 +108,35 @@ impl TextSearch {
         if search.granules_per_zone() == 1 {
             return Ok(true);
         }
-        let flags = search.flags_of_rows(search.column.granule_range(granule, None)?, None)?;
-        Ok(flags.iter().any(|flags| flags & search.needed() == search.needed()))
+        let marks = search.marks_of_rows(search.column.granule_range(granule, None)?, None)?;
+        Ok(marks.candidates.count_set_bits() > 0)
     }
 
-    /// A bit for each row of `granule`, set where the query is true, so not for NULL. Given `among`, some ascending
-    /// positions in the granule, the bits of the other rows mean nothing.
-    pub fn select(&self, granule: usize, among: Option<&[u32]>) -> Result<BooleanBuffer> {
+    /// A bit for each row of `granule`, set where the query is true, so not for NULL. `among` has a bit for each row
+    /// too, and where that is clear the answer means nothing.
+    pub fn select(&self, granule: usize, among: &BooleanBuffer) -> Result<BooleanBuffer> {
         let search = &*self.0;
-        let rows = search.column.granule_range(granule, among)?;
+        let rows = search.column.granule_range(granule, None)?;
+        if rows.len() != among.len() {
+            return Err(Error::Corrupt("other rows than its segment"));
+        }
         if search.is_indexed && !search.zone_may_match(granule)? {
             return Ok(BooleanBuffer::new_unset(rows.len()));
         }
-        let few = among.filter(|among| among.len() * FEW_ROWS_RATIO < rows.len());
-        let matched = match few {
-            Some(few) if !search.is_indexed => {
-                let mut matched = vec![0; rows.len().div_ceil(64)];
-                search.test_rows(rows.start, few.iter().map(|&row| row as usize), &mut matched)?;
-                BooleanBuffer::new(matched.into(), 0, rows.len())
-            }
-            None if !search.is_indexed && search.column.form() == Form::Plain => {
-                search.select_by_pages(rows.clone())?
-            }
-            _ => search.select_by_flags(rows.clone(), among, few)?,
+        let matched = match search.is_indexed {
+            false if are_few(among) => search.test_rows(rows.start, among)?,
+            false if search.column.form() == Form::Plain => search.select_by_pages(rows.clone())?,
+            _ => search.select_by_entries(rows.clone(), among)?,
         };
         Ok(search.column.nulls(rows)?.map_or(matched.clone(), |nulls| &matched & nulls.inner()))
     }
 }
 
-impl Search {
-    /// The flags of a row that meets every clause.
-    fn needed(&self) -> u8 {
-        (1 << self.requirements.clauses.len()) - 1
-    }
+fn are_few(rows: &BooleanBuffer) -> bool {
+    rows.count_set_bits() * FEW_ROWS_RATIO < rows.len()
+}
 
+impl Search {
     fn granules_per_zone(&self) -> usize {
         granules_per_zone(self.column.row_count(), self.column.header.granule_rows as usize)
     }
@@ -136,39 +146,55 @@ impl Search {
         Ok(self.occurrences()?.iter().all(|found| found.zones & zone != 0))
     }
 
-    fn select_by_flags(&self, rows: Range<usize>, among: Option<&[u32]>, few: Option<&[u32]>) -> Result<BooleanBuffer> {
-        let (flags, needed) = (self.flags_of_rows(rows.clone(), few)?, self.needed());
-        let mut candidates = masks_of(&flags, move |flags| flags & needed == needed);
+    fn select_by_entries(&self, rows: Range<usize>, among: &BooleanBuffer) -> Result<BooleanBuffer> {
+        let Marks { candidates, sure } = self.marks_of_rows(rows.clone(), Some(among))?;
         if self.requirements.exact {
-            return Ok(BooleanBuffer::new(candidates.into(), 0, rows.len()));
+            return Ok(candidates);
         }
-        let mut matched = masks_of(&flags, |flags| flags >= SURE);
-        candidates.iter_mut().zip(&matched).for_each(|(candidates, sure)| *candidates &= !sure);
-        match among {
-            Some(among) => {
-                let undecided =
-                    among.iter().map(|&row| row as usize).filter(|row| candidates[row / 64] >> (row % 64) & 1 == 1);
-                self.test_rows(rows.start, undecided, &mut matched)?;
-            }
-            None => {
-                let words = candidates.iter().enumerate();
-                let undecided = words.flat_map(|(word, &mask)| ones(mask).map(move |bit| 64 * word + bit));
-                self.test_rows(rows.start, undecided, &mut matched)?;
-            }
+        let Some(sure) = sure else { return self.test_rows(rows.start, &(&candidates & among)) };
+        Ok(&self.test_rows(rows.start, &(&(&candidates & among) & &!&sure))? | &sure)
+    }
+
+    /// Given `among`, the marks of the other rows mean nothing.
+    fn marks_of_rows(&self, rows: Range<usize>, among: Option<&BooleanBuffer>) -> Result<Marks> {
+        if let Some(marks) = self.marks.get(|| self.mark_column())? {
+            return Ok(marks.slice(rows.start, rows.len()));
         }
-        Ok(BooleanBuffer::new(matched.into(), 0, rows.len()))
+        let few: Option<Vec<u32>> = among.filter(|among| are_few(among)).map(|few| few.set_indices_u32().collect());
+        let (flags, needed) = (self.flags_of_rows(rows, few.as_deref())?, (1 << self.requirements.clauses.len()) - 1);
+        let with = |wanted: u8| {
+            BooleanBuffer::new(masks_of(&flags, move |flags| flags & wanted == wanted).into(), 0, flags.len())
+        };
+        Ok(Marks { candidates: with(needed), sure: (!self.requirements.exact).then(|| with(SURE)) })
+    }
+
+    fn mark_column(&self) -> Result<Option<Marks>> {
+        let (Some(uses), true) = (&self.column.header.uses, self.is_indexed) else { return Ok(None) };
+        let findings = self.findings()?;
+        let zones = self.occurrences()?.iter().fold(Zones::MAX, |zones, found| zones & found.zones);
+        let zone_rows = self.granules_per_zone().saturating_mul(self.column.header.granule_rows as usize);
+        let rows = self.rows_max.min(zone_rows.saturating_mul(zones.count_ones() as usize));
+        // Following all lists takes about as long as a pass over half the rows.
+        let is_faster = (findings.len() * ROWS_PER_LIST).min(self.column.row_count() / 2) <= rows;
+        (is_faster && !findings.has_numbers()).then(|| Marks::of_column(&self.column, uses, findings)).transpose()
     }
 
     /// The flags of `rows`, or of a `few` of them.
     fn flags_of_rows(&self, rows: Range<usize>, few: Option<&[u32]>) -> Result<Vec<u8>> {
-        let flags = self.flags.get(|| self.flag_entries())?;
+        let flags = self.flags.get(|| Ok(Flags::new(&self.column, self.findings()?)))?;
         let mut out = Vec::with_capacity(rows.len().min(PAGE_ROWS));
         if let Some(prose) = self.column.prose() {
             for (page, share) in prose.pages_of(rows) {
                 let positions = out.len()..out.len() + share.len();
                 out.resize(positions.end, 0);
-                if few.is_none_or(|few| few.iter().any(|&row| positions.contains(&(row as usize)))) {
+                let Some(few) = few else {
                     flags.of_prose(&*prose.page(&self.column, page)?, share, &mut out[positions]);
+                    continue;
+                };
+                let before = |position: usize| few.partition_point(|&row| (row as usize) < position);
+                if let inside @ [_, ..] = &few[before(positions.start)..before(positions.end)] {
+                    let (page, first_row) = (prose.page(&self.column, page)?, share.start - positions.start);
+                    inside.iter().for_each(|&at| out[at as usize] = flags.of_prose_row(&page, first_row + at as usize));
                 }
             }
             return Ok(out);
@@ -188,18 +214,19 @@ impl Search {
         Ok(out)
     }
 
-    /// Tests the values at `positions` after `first_row`, and sets the bits of those that match.
-    fn test_rows(&self, first_row: usize, positions: impl Iterator<Item = usize>, matched: &mut [u64]) -> Result<()> {
+    /// Which of the rows `among` match, by their values. They are counted from `first_row`.
+    fn test_rows(&self, first_row: usize, among: &BooleanBuffer) -> Result<BooleanBuffer> {
         let mut cursor = self.idle_cursors.lock().pop().unwrap_or_else(|| Cursor::new(&self.column));
         let has_templates = self.column.form() == Form::Templates;
         // If no number holds a needle, a row's outline must show them all.
         let tries_outlines = has_templates
             && !self.requirements.clauses.is_empty()
-            && self.flags.get_if_ready().is_some_and(|flags| flags.0[NUMBERS].is_empty());
+            && self.findings.get_if_ready().is_some_and(|findings| !findings.has_numbers());
+        let mut matched = vec![0u64; among.len().div_ceil(64)];
         let mut set =
             |position: usize, is_match: bool| matched[position / 64] |= u64::from(is_match) << (position % 64);
         let (mut text, mut ends, mut to_fill) = (Vec::new(), Vec::new(), Vec::new());
-        for position in positions {
+        for position in among.set_indices() {
             let row = first_row + position;
             if tries_outlines {
                 text.clear();
@@ -228,7 +255,7 @@ impl Search {
             }
         }
         self.idle_cursors.lock().push(cursor);
-        Ok(())
+        Ok(BooleanBuffer::new(matched.into(), 0, among.len()))
     }
 
     fn select_by_pages(&self, rows: Range<usize>) -> Result<BooleanBuffer> {

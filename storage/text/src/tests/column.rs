@@ -1,4 +1,5 @@
 use arrow::array::StringViewArray;
+use arrow::buffer::BooleanBuffer;
 use rand::prelude::*;
 
 use super::{finish, model, open, source_of, write};
@@ -29,16 +30,17 @@ fn check_reads(rng: &mut StdRng, reader: &mut TextReader, values: &Values, granu
 }
 
 fn check_search(rng: &mut StdRng, reader: &TextReader, values: &Values, granule_rows: usize, query: &TextQuery) {
-    let search = reader.search(query, rng.random_ratio(2, 3)).unwrap();
+    // Few rows are found by their codes, and many by the lists of uses.
+    let search = reader.search(query, rng.random_ratio(3, 4), model::pick(rng, &[0, usize::MAX]));
     for (granule, values) in values.chunks(granule_rows).enumerate() {
-        let among = some_rows(rng, values.len());
-        let (may_match, selected) =
-            (search.may_match(granule).unwrap(), search.select(granule, among.as_deref()).unwrap());
+        let share = model::pick(rng, &[1.0, 1.0, 0.02, 0.5]);
+        let among: BooleanBuffer = values.iter().map(|_| rng.random_bool(share)).collect();
+        let (may_match, selected) = (search.may_match(granule).unwrap(), search.select(granule, &among).unwrap());
         assert_eq!(selected.len(), values.len());
-        for row in among.unwrap_or_else(|| (0..values.len() as u32).collect()) {
-            let value = &values[row as usize];
+        for row in among.set_indices() {
+            let value = &values[row];
             let expected = value.as_ref().is_some_and(|value| query.is_match(value));
-            assert_eq!(selected.value(row as usize), expected, "{query} on {value:?}");
+            assert_eq!(selected.value(row), expected, "{query} on {value:?}");
             assert!(may_match || !expected, "{query} was pruned on {value:?}");
         }
     }
@@ -136,8 +138,18 @@ fn wide_codes_and_long_postings_are_searched() {
     for pattern in ["%req%", "%id req\\_69999 %", "%6553%"] {
         check_search(rng, &reader, &values, 8_192, &TextQuery::like(pattern, Some('\\'), Case::Sensitive).unwrap());
     }
-    let search = reader.search(&TextQuery::token("66000", Case::Sensitive).unwrap(), true).unwrap();
+    let search = reader.search(&TextQuery::token("66000", Case::Sensitive).unwrap(), true, 70_000);
     assert_eq!((0..9).filter(|&granule| search.may_match(granule).unwrap()).collect::<Vec<_>>(), [8]);
+}
+
+#[test]
+fn uses_that_lie_far_apart_are_found() {
+    let rare = [3, 3 + 65_535, 3 + 65_535 + 65_534, 270_000];
+    let line = |row| Some(format!("the {} of step {row} is done", if rare.contains(&row) { "undoing" } else { "work" }));
+    let blocks = write(&(0..270_001).map(line).collect::<Vec<_>>(), 270_001, Some(Tokenizer::SplitByNonAlpha));
+    assert!(column_of(&blocks).header.uses.is_some());
+    let search = open(&blocks).unwrap().search(&TextQuery::token("undoing", Case::Sensitive).unwrap(), true, 270_001);
+    assert!(search.select(0, &BooleanBuffer::new_set(270_001)).unwrap().set_indices().eq(rare));
 }
 
 #[test]
@@ -176,7 +188,7 @@ fn damaged_blocks_give_errors_or_valid_arrays() {
             reader.lengths(granule, Some(&[1, 5]), LengthUnit::Chars)?;
             writer.push_encoded(reader.read_encoded(granule, Some(&[1, 5]))?);
             for query in queries {
-                reader.search(query, true)?.select(granule, None)?;
+                reader.search(query, true, 120 * granule).select(granule, &BooleanBuffer::new_set(60))?;
             }
         }
         finish(writer, 4, 8).map(drop)

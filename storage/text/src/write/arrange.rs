@@ -9,7 +9,8 @@ use crate::bits::{for_each_one, masks_of};
 use crate::column::codec::BlockWriter;
 use crate::column::index::Zones;
 use crate::column::prose::{COMMON, COMMON_MAX, FREQUENT, FREQUENT_MAX, ProseLayout, RARE, Symbol};
-use crate::column::rows::{CodeLayout, PAGE_ROWS, put_codes};
+use crate::column::rows::{CodeLayout, PAGE_ROWS, put_codes, rows_of_variables};
+use crate::column::uses::UsesLayout;
 use crate::column::{Form, KINDS, Kind, NUMBERS, TEMPLATES, WORDS};
 use crate::{Error, Result};
 
@@ -37,6 +38,7 @@ pub(super) struct Member {
     /// In the draft.
     pub code: u32,
     pub zones: Zones,
+    uses: u32,
 }
 
 /// What the rows say of an entry of the draft.
@@ -86,6 +88,25 @@ impl Arranger {
         Ok((layout, lists))
     }
 
+    /// Writes where in `order` each of the `members` of `kind` is used: a counting sort.
+    pub fn write_uses(&self, out: &mut BlockWriter, kind: Kind, order: &[u32], members: &[Member]) -> Result<UsesLayout> {
+        let bounds = running_totals(members.iter().map(|member| member.uses));
+        let (mut next, mut rows) = (vec![0; self.draft.entries[kind].len()], vec![0; bounds[members.len()] as usize]);
+        members.iter().zip(&bounds).for_each(|(member, &start)| next[member.code as usize] = start);
+        let (starts, mut codes) = (&self.starts[kind], Vec::new());
+        for (step, first) in order.chunks(STEP_ROWS).zip((0..).step_by(STEP_ROWS)) {
+            self.gather(kind, step, &mut codes);
+            let count = |&row: &u32| starts.get(row as usize..row as usize + 2).map_or(1, |ends| ends[1] - ends[0]);
+            let counts: Vec<usize> = step.iter().map(|row| count(row) as usize).collect();
+            for (&code, owner) in codes.iter().zip(rows_of_variables(counts.iter().copied())) {
+                let next = &mut next[code as usize];
+                rows[*next as usize] = first + u32::from(owner);
+                *next += 1;
+            }
+        }
+        UsesLayout::write(out, bounds.windows(2).map(|ends| &rows[ends[0] as usize..ends[1] as usize]))
+    }
+
     /// Sets `codes` to those of `rows`.
     fn gather(&self, kind: Kind, rows: &[u32], codes: &mut Vec<u32>) {
         let (stream, starts) = (&self.draft.codes[kind], &self.starts[kind]);
@@ -123,7 +144,7 @@ impl Arranger {
                 for_each_one(&masks_of(&is_fresh, |is_fresh: bool| is_fresh), |at| {
                     let place = &mut tallies[codes[at] as usize].place;
                     if *place == 0 {
-                        members.push(Member { code: codes[at], zones: 0 });
+                        members.push(Member { code: codes[at], zones: 0, uses: 0 });
                         *place = members.len() as u32;
                     }
                     fresh.push(*place - 1);
@@ -132,6 +153,7 @@ impl Arranger {
             }
             check()?;
         }
+        members.iter_mut().for_each(|member| member.uses = tallies[member.code as usize].uses);
         Ok((tallies, members))
     }
 
@@ -155,7 +177,7 @@ impl Arranger {
         zone_rows: usize,
     ) -> Result<(CodeLayout, [EntryList<'_>; KINDS])> {
         let (mut tallies, mut members) = self.tally(SYMBOLS, order, zone_rows, out.check)?;
-        let uses = members.iter().zip(0u32..).map(|(member, place)| (tallies[member.code as usize].uses, place));
+        let uses = members.iter().zip(0u32..).map(|(member, place)| (member.uses, place));
         let mut ranked: Vec<_> = uses.filter(|&(uses, _)| uses >= FREQUENT_USES_MIN).collect();
         ranked.sort_unstable_by_key(|&(uses, place)| (Reverse(uses), place));
         let mut ranked = ranked.iter().map(|&(_, place)| members[place as usize]);

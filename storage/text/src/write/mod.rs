@@ -22,8 +22,8 @@ use crate::bits::count_bytes;
 use crate::column::codec::BlockWriter;
 use crate::column::dictionary::DictionaryLayout;
 use crate::column::index::granules_per_zone;
-use crate::column::rows::{RowFacts, RowLayout};
-use crate::column::{Form, Header};
+use crate::column::rows::{CodeLayout, RowFacts, RowLayout};
+use crate::column::{Form, Header, Kind, TEMPLATES, WORDS};
 use crate::{Error, Result, Tokenizer};
 
 /// A form must bring the sample down to this share of its weight in a form that is faster to search or to read.
@@ -122,8 +122,11 @@ impl DraftedText {
         });
         let dictionaries = [first?, second?, third?];
         let first_index_block = out.block_number() as usize;
+        let mut write_uses = |kind: Kind| self.arranger.write_uses(&mut out, kind, order, &lists[kind].members);
+        let has_uses = self.index.is_some() && matches!(rows.codes, CodeLayout::Templates { .. });
+        let uses = if has_uses { Some([write_uses(TEMPLATES)?, write_uses(WORDS)?]) } else { None };
         let index = self.index.clone().map(|tokenizer| postings::write_index(&mut out, lists, tokenizer));
-        let header = Header { granule_rows: granule_rows as u32, rows, dictionaries, index: index.transpose()? };
+        let header = Header { granule_rows: granule_rows as u32, rows, dictionaries, index: index.transpose()?, uses };
         let blocks = out.finish(header.encode()?);
         Ok(TextBlocks { index_bytes: blocks[first_index_block..].iter().map(Vec::len).sum(), blocks })
     }

@@ -21,7 +21,7 @@ pub(super) fn write_index(
     let (mut uses, mut batch) = (TokenUses::default(), Batch::default());
     for EntryList { interner, members } in lists {
         let text = interner.text();
-        for Member { code, zones } in members {
+        for Member { code, zones, .. } in members {
             let (start, entry) = (interner.span(code).start, interner.get(code));
             if tokenizer == Tokenizer::SplitByNonAlpha {
                 for_each_alphanumeric_run(entry, |token| batch.tokens.push(start + token.start..start + token.end));
