@@ -24,6 +24,7 @@ mod rows;
 mod rules;
 mod scan;
 mod statistics;
+mod steps;
 mod table;
 mod top_k;
 mod vector;

@@ -18,6 +18,7 @@ use crate::condition::Condition;
 use crate::error::Result;
 use crate::granule::Granule;
 use crate::scan::Scan;
+use crate::steps::Steps;
 use crate::vector::{Runs, Vector};
 
 /// With more branches, testing each on all rows costs more than leaving CASE to test the rows that are still open.
@@ -36,6 +37,11 @@ pub(crate) enum Operand {
     /// `plain` serves the rows that have not made a part yet.
     Condition {
         condition: Condition,
+        plain: Box<Operand>,
+    },
+    /// `plain` serves the granules in which the value changes.
+    Steps {
+        steps: Steps,
         plain: Box<Operand>,
     },
     OfOne {
@@ -120,7 +126,11 @@ impl Operand {
             1 => Self::OfOne { function: Function { formula, mapped: None }, input: Box::new(inputs.remove(0)) },
             _ => Self::RowByRow { formula, inputs },
         };
-        Ok(if computes_ahead { Self::Attempt { fast: Box::new(fast), plain: plain()? } } else { fast })
+        let computed = if computes_ahead { Self::Attempt { fast: Box::new(fast), plain: plain()? } } else { fast };
+        Ok(match Steps::new(expr, scan)? {
+            Some(steps) => Self::Steps { steps, plain: Box::new(computed) },
+            None => computed,
+        })
     }
 
     /// For a condition of which it only matters whether it is true: NULL may come out as false.
@@ -159,6 +169,10 @@ impl Operand {
                 Some(passed) => Ok(passed),
                 None => plain.vector(granule),
             },
+            Self::Steps { steps, plain } => match steps.value(granule)? {
+                Some(value) => Ok(Vector::Constant(value)),
+                None => plain.vector(granule),
+            },
             Self::OfOne { function, input } => match input.runs(granule)? {
                 Some(runs) => function.of_runs(runs)?.expand(),
                 None => function.of(input.vector(granule)?, rows),
@@ -173,9 +187,11 @@ impl Operand {
     /// The same values as `vector`, where they can be had run by run.
     pub fn runs(&mut self, granule: &mut Granule) -> Result<Option<Runs>> {
         match self {
-            Self::Constant(value) => {
-                Ok(Some(Runs { ends: vec![granule.rows() as u32].into(), values: Vector::Constant(value.clone()) }))
-            }
+            Self::Constant(value) => Ok(Some(Runs::of_one(value.clone(), granule.rows()))),
+            Self::Steps { steps, plain } => match steps.value(granule)? {
+                Some(value) => Ok(Some(Runs::of_one(value, granule.rows()))),
+                None => plain.runs(granule),
+            },
             Self::Column(id) => granule.runs(*id),
             Self::OfOne { function, input } => input.runs(granule)?.map(|runs| function.of_runs(runs)).transpose(),
             Self::Attempt { fast, .. } => Ok(fast.runs(granule).unwrap_or(None)),

@@ -64,6 +64,10 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
+    pub fn of_one(value: ArrayRef, rows: usize) -> Self {
+        Self { ends: vec![rows as u32].into(), values: Vector::Constant(value) }
+    }
+
     pub fn expand(self) -> Result<Vector> {
         let expand = |values: &[u32]| expand_runs(&self.ends, values);
         Ok(match &self.values {

@@ -26,8 +26,7 @@ pub(super) fn reduce<I: Value, S: Value + From<I>>(
     combine: impl Fn(S, S) -> (S, bool) + Copy + Send + Sync + 'static,
 ) -> State {
     State::new(name, result.clone(), move |_| {
-        let (values, seen, input) = (Vec::new(), Vec::new(), PhantomData::<I>);
-        Ok(Box::new(Reduce { values, seen, identity, combine, result: result.clone(), input }))
+        Ok(Box::new(Reduce { totals: Vec::new(), identity, combine, result: result.clone(), input: PhantomData::<I> }))
     })
 }
 
@@ -42,8 +41,8 @@ where
 }
 
 struct Reduce<I, S, F> {
-    values: Vec<S>,
-    seen: Vec<bool>,
+    /// Each with whether its group has had a value.
+    totals: Vec<(S, bool)>,
     identity: S,
     combine: F,
     result: Type,
@@ -51,25 +50,28 @@ struct Reduce<I, S, F> {
 }
 
 /// Visits the rows that are not NULL.
-#[inline]
+#[inline(always)]
 fn for_each_value<T: Value>(array: &ArrayRef, mut visit: impl FnMut(usize, T)) -> Result<()> {
     let values = T::values(array).ok_or_else(|| wrong_form(array.data_type()))?;
     match array.nulls().filter(|nulls| nulls.null_count() > 0) {
         Some(nulls) => nulls.valid_indices().for_each(|row| visit(row, T::get(values, row))),
-        None => (0..array.len()).for_each(|row| visit(row, T::get(values, row))),
+        None => {
+            for row in 0..array.len() {
+                visit(row, T::get(values, row));
+            }
+        }
     }
     Ok(())
 }
 
 impl<I, S: Value, F: Fn(S, S) -> (S, bool)> Reduce<I, S, F> {
     fn add<T: Value + Into<S>>(&mut self, array: &ArrayRef, groups: &[usize], group_count: usize) -> Result<()> {
-        self.values.resize(group_count, self.identity);
-        self.seen.resize(group_count, false);
-        let (values, seen, mut any_overflow) = (&mut self.values[..], &mut self.seen[..], false);
+        self.totals.resize(group_count, (self.identity, false));
+        let (totals, groups, mut any_overflow) = (&mut self.totals[..], &groups[..array.len()], false);
         for_each_value(array, |row, value: T| {
-            let group = groups[row];
-            let (combined, overflow) = (self.combine)(values[group], value.into());
-            (values[group], seen[group]) = (combined, true);
+            let total = &mut totals[groups[row]];
+            let (combined, overflow) = (self.combine)(total.0, value.into());
+            *total = (combined, true);
             any_overflow |= overflow;
         })?;
         if any_overflow { Err(out_of_range(&self.result)) } else { Ok(()) }
@@ -85,16 +87,14 @@ impl<I: Value, S: Value + From<I>, F: Fn(S, S) -> (S, bool) + Send + Sync> Accum
     }
 
     fn update_one(&mut self, inputs: &[ArrayRef]) -> Result<()> {
-        self.values.resize(1, self.identity);
-        self.seen.resize(1, false);
-        let (mut total, mut any_overflow) = (self.values[0], false);
+        self.totals.resize(1, (self.identity, false));
+        let ((mut total, was_seen), mut any_overflow) = (self.totals[0], false);
         for_each_value(&inputs[0], |_, value: I| {
             let (combined, overflow) = (self.combine)(total, value.into());
             total = combined;
             any_overflow |= overflow;
         })?;
-        self.values[0] = total;
-        self.seen[0] |= inputs[0].null_count() < inputs[0].len();
+        self.totals[0] = (total, was_seen || inputs[0].null_count() < inputs[0].len());
         if any_overflow { Err(out_of_range(&self.result)) } else { Ok(()) }
     }
 
@@ -107,12 +107,12 @@ impl<I: Value, S: Value + From<I>, F: Fn(S, S) -> (S, bool) + Send + Sync> Accum
     }
 
     fn finish(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        let (values, seen) = (emit.take_needed(&mut self.values), emit.take_needed(&mut self.seen));
-        build(values.into_iter().zip(seen).map(|(value, seen)| seen.then_some(value)), &self.result.arrow())
+        let totals = emit.take_needed(&mut self.totals).into_iter();
+        build(totals.map(|(total, was_seen)| was_seen.then_some(total)), &self.result.arrow())
     }
 
     fn memory_bytes(&self) -> usize {
-        self.values.capacity() * size_of::<S>() + self.seen.capacity()
+        self.totals.capacity() * size_of::<(S, bool)>()
     }
 }
 

@@ -124,29 +124,28 @@ impl Pairs {
             (Ids::Runs { ends: left_ends, ids: left }, Ids::Runs { ends: right_ends, ids: right }) => {
                 let (ends, [lefts, rights]) = common_runs(&left_ends, &right_ends);
                 let (left, right) = (look_up(&left, &lefts).0, look_up(&right, &rights).0);
-                Ids::Runs { ends, ids: self.numbers(left, left_count, &right, right_count) }
+                Ids::Runs { ends, ids: self.numbers(&left, left_count, &right, right_count) }
             }
-            (left, right) => Ids::Each(self.numbers(left.into_each(), left_count, &right.into_each(), right_count)),
+            (left, right) => { Ids::Each(self.numbers(&left.into_each(), left_count, &right.into_each(), right_count).into()) }
         }
     }
 
-    fn numbers(&mut self, mut left: Vec<u32>, left_count: usize, right: &[u32], right_count: usize) -> Vec<u32> {
+    fn numbers(&mut self, left: &[u32], left_count: usize, right: &[u32], right_count: usize) -> Vec<u32> {
         self.firsts[0].resize(left_count, UNSEEN);
         self.firsts[1].resize(right_count, UNSEEN);
         let row_bits = right_count.next_power_of_two().ilog2();
         if left_count << row_bits > GRID_CELLS_MAX {
-            left.iter_mut().zip(right).for_each(|(left, &right)| *left = self.number(*left, right));
-            return left;
+            return left.iter().zip(right).map(|(&left, &right)| self.number(left, right)).collect();
         }
         if row_bits != self.row_bits {
             self.row_bits = row_bits;
             self.grid.clear();
         }
         self.grid.resize(left_count << row_bits, UNSEEN);
-        left.iter_mut().zip(right).for_each(|(left, right)| *left = *left << row_bits | right);
-        let (cells, (mut ids, largest)) = (&left, look_up(&self.grid, &left));
+        let cells: Vec<u32> = left.iter().zip(right).map(|(left, right)| left << row_bits | right).collect();
+        let (mut ids, largest) = look_up(&self.grid, &cells);
         if largest == UNSEEN {
-            for (id, &cell) in ids.iter_mut().zip(cells).filter(|(id, _)| **id == UNSEEN) {
+            for (id, &cell) in ids.iter_mut().zip(&cells).filter(|(id, _)| **id == UNSEEN) {
                 if self.grid[cell as usize] == UNSEEN {
                     self.grid[cell as usize] = self.number(cell >> row_bits, cell & ((1 << row_bits) - 1));
                 }

@@ -1,5 +1,6 @@
 //! A number for each selected row of a granule: of a key's value, or of a group.
 
+use arrow::buffer::ScalarBuffer;
 use drumlin_part::expand_runs;
 
 pub(super) enum Ids {
@@ -8,7 +9,7 @@ pub(super) enum Ids {
         ends: Vec<u32>,
         ids: Vec<u32>,
     },
-    Each(Vec<u32>),
+    Each(ScalarBuffer<u32>),
 }
 
 impl Ids {
@@ -30,7 +31,7 @@ impl Ids {
     }
 
     /// Finds long runs that storage did not know of, such as those that a function makes of sorted rows.
-    pub fn of_rows(ids: Vec<u32>) -> Self {
+    pub fn of_rows(ids: ScalarBuffer<u32>) -> Self {
         const PROBES: usize = 8;
         const RUN_ROWS_MIN: usize = 64;
         let repeats = |probe: usize| {
@@ -52,9 +53,17 @@ impl Ids {
         Self::Runs { ids: ends.iter().map(|&end| ids[end as usize - 1]).collect(), ends }
     }
 
-    pub fn into_each(self) -> Vec<u32> {
+    /// One for each run, or for each row.
+    pub fn numbers(&self) -> &[u32] {
         match self {
-            Self::Runs { ends, ids } => expand_runs(&ends, &ids),
+            Self::Runs { ids, .. } => ids,
+            Self::Each(ids) => ids,
+        }
+    }
+
+    pub fn into_each(self) -> ScalarBuffer<u32> {
+        match self {
+            Self::Runs { ends, ids } => expand_runs(&ends, &ids).into(),
             Self::Each(ids) => ids,
         }
     }

@@ -116,16 +116,16 @@ impl Key {
 
     /// The key must accept the values.
     pub fn ids(&mut self, KeyValues { ends, values }: KeyValues) -> Result<Ids> {
-        let ids = match (self, values) {
-            (Self::Values(known), Vector::Constant(values) | Vector::Plain(values)) => known.intern(&values)?,
-            (Self::Codes(_), Vector::Coded { codes, .. }) => codes.into(),
+        let ids: ScalarBuffer<u32> = match (self, values) {
+            (Self::Values(known), Vector::Constant(values) | Vector::Plain(values)) => known.intern(&values)?.into(),
+            (Self::Codes(_), Vector::Coded { codes, .. }) => codes,
             (Self::SomeCodes { by_code, codes: known, .. }, Vector::Coded { codes, .. }) => {
-                number_codes(&codes, by_code, known)
+                number_codes(&codes, by_code, known).into()
             }
             _ => return Err(internal_datafusion_err!("a key was given values of another form").into()),
         };
         Ok(match ends {
-            Some(ends) => Ids::of_runs(&ends, ids),
+            Some(ends) => Ids::of_runs(&ends, ids.into()),
             None => Ids::of_rows(ids),
         })
     }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result as PlanResult, Statistics};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -27,6 +26,7 @@ use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
+use super::hashes::hash_keys;
 use super::shard::Shard;
 use crate::error::{Failure, Result};
 use crate::exec::{Output, ScanExec};
@@ -37,7 +37,7 @@ type Run = Shared<BoxFuture<'static, Result<Outcome>>>;
 const SHARDS_MAX: usize = 64;
 /// Beyond this, the numbers of a shard's groups could overflow.
 const SHARD_BYTES_MAX: usize = 1 << 35;
-/// The bits of a hash that choose its shard. The hash table uses the lowest and the highest.
+/// The bits of a hash that choose its shard. The lowest choose its place there.
 const SHARD_SHIFT: u32 = 40;
 
 pub(crate) struct MergeGroupsExec {
@@ -148,15 +148,9 @@ impl Shards {
     /// False if the groups cannot be held.
     fn merge(&self, partial: &RecordBatch, thread: usize) -> Result<bool> {
         let (keys, states) = partial.columns().split_at(self.keys);
-        let mut hashes = vec![0_u64; partial.num_rows()];
-        for key in keys {
-            // DataFusion's own mixing passes over a NULL, which would give (1, NULL) the hash of (NULL, 1).
-            let mut of_key = vec![0; hashes.len()];
-            create_hashes([key], &RandomState::with_seed(0x5ca1ab1e), &mut of_key)?;
-            let mix = |hash: u64, next: u64| (hash.rotate_left(29) ^ next).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            hashes.iter_mut().zip(of_key).for_each(|(hash, next)| *hash = mix(*hash, next));
-        }
-        let mut rows = vec![Vec::new(); self.shards.len()];
+        let hashes = hash_keys(keys, partial.num_rows())?;
+        let share = 2 * hashes.len() / self.shards.len();
+        let mut rows: Vec<Vec<u32>> = self.shards.iter().map(|_| Vec::with_capacity(share)).collect();
         for (row, hash) in hashes.iter().enumerate() {
             rows[(hash >> SHARD_SHIFT) as usize & (self.shards.len() - 1)].push(row as u32);
         }

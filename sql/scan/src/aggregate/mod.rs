@@ -4,6 +4,7 @@
 mod composite;
 mod count;
 mod groups;
+mod hashes;
 mod ids;
 mod integer_keys;
 mod keys;
@@ -23,7 +24,6 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use self::composite::Composites;
-use self::count::count;
 use self::groups::Groups;
 use self::keys::KeyValues;
 pub(crate) use self::merge::MergeGroupsExec;
@@ -59,8 +59,8 @@ pub(crate) struct AggregateWorker {
     /// `None` until a row comes.
     groups: Option<Groups>,
     states: Vec<State>,
-    /// The rows of each group, where some may have none and no state counts them.
-    sizes: Vec<i64>,
+    /// Whether each group has a row, where some may have none and no state counts them.
+    has_rows: Vec<bool>,
     memory: MemoryReservation,
     flushed: VecDeque<RecordBatch>,
     is_finished: bool,
@@ -80,7 +80,7 @@ impl AggregateWorker {
             keys: Operand::for_each(&keys, scan)?,
             groups: (!is_grouped).then(|| Groups::new(&[], 0)).transpose()?,
             states: aggregation.calls.iter().map(|call| State::new(call, scan, is_grouped)).collect::<Result<_>>()?,
-            sizes: Vec::new(),
+            has_rows: Vec::new(),
             flushed: VecDeque::new(),
             schema,
             memory,
@@ -99,12 +99,13 @@ impl AggregateWorker {
         };
         let mut assigned = groups.assign(keys, granule.rows())?;
         if groups.has_gaps() && self.states.iter().all(|state| state.group_sizes().is_none()) {
-            self.sizes.resize(assigned.groups, 0);
-            count(&mut self.sizes, &assigned.ids, None);
+            self.has_rows.resize(assigned.groups, false);
+            let has_rows = &mut self.has_rows[..];
+            assigned.ids.numbers().iter().for_each(|&id| has_rows[id as usize] = true);
         }
         self.states.iter_mut().try_for_each(|state| state.update(granule, &mut assigned))?;
 
-        let bytes = groups.bytes() + size_of_val(&self.sizes[..]) + self.states.iter().map(State::bytes).sum::<usize>();
+        let bytes = groups.bytes() + self.has_rows.len() + self.states.iter().map(State::bytes).sum::<usize>();
         let is_full = groups.len() > GROUPS_MAX || bytes > self.memory.size() && self.memory.try_resize(bytes).is_err();
         // Without keys, a flush would free nothing: the final stage holds all that it is given.
         if is_full && !self.keys.is_empty() { self.flush() } else { Ok(()) }
@@ -112,10 +113,10 @@ impl AggregateWorker {
 
     fn flush(&mut self) -> Result<()> {
         let Some(groups) = self.groups.take() else { return Ok(()) };
-        let (mut rows, sizes) = (groups.len(), std::mem::take(&mut self.sizes));
-        let has_rows = groups.has_gaps().then(|| {
-            let sizes = self.states.iter().find_map(State::group_sizes).unwrap_or(&sizes);
-            BooleanArray::from(BooleanBuffer::collect_bool(rows, |group| sizes[group] > 0))
+        let (mut rows, has_rows) = (groups.len(), std::mem::take(&mut self.has_rows));
+        let has_rows = groups.has_gaps().then(|| match self.states.iter().find_map(State::group_sizes) {
+            Some(sizes) => BooleanArray::from(BooleanBuffer::collect_bool(rows, |group| sizes[group] > 0)),
+            None => BooleanArray::from(has_rows),
         });
         let mut columns = groups.into_keys()?;
         for state in &mut self.states {

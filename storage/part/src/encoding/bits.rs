@@ -7,6 +7,8 @@
 //! Functions with a version for each instruction set use plain loops: an adapter such as `fold` may not be inlined,
 //! and then runs with the oldest set.
 
+use std::ops::Range;
+
 use arrow::buffer::{BooleanBuffer, Buffer};
 use multiversion::multiversion;
 
@@ -72,21 +74,42 @@ pub fn pack<F: Fn(usize) -> u32>(values: &[u64], skip: u32, width_of_group: F, o
     }
 }
 
-/// Fills `out` from `first_group` on, as far as the plane has words.
+/// Calls `visit` with each of the `groups`, as far as the plane has words.
 #[inline(always)]
-fn unpack_groups<T>(plane: Plane, first_group: usize, out: &mut [[T; LANES]], convert: impl Fn(u32) -> T) {
-    let (mask, mut bit) = (low_bits(plane.width), plane.first_bit as usize + first_group * plane.width as usize);
-    for out in out {
+fn unpack_groups(plane: Plane, groups: Range<usize>, mut visit: impl FnMut(usize, [u32; LANES])) {
+    let (mask, mut bit) = (low_bits(plane.width), plane.first_bit as usize + groups.start * plane.width as usize);
+    for group in 0..groups.len() {
         // Leaving the loop early also keeps the compiler from vectorizing across groups, with slow gathers.
         let Some(low) = plane.words.get(bit / 32) else { break };
         let high = plane.words.get(bit / 32 + 1).unwrap_or(low);
         let (low, high, shift): ([u32; LANES], [u32; LANES], _) =
             (bytemuck::cast(*low), bytemuck::cast(*high), bit % 32);
+        let mut values = [0; LANES];
         for lane in 0..LANES {
-            out[lane] = convert(((low[lane] >> shift) | ((high[lane] << 1) << (31 - shift))) & mask);
+            values[lane] = ((low[lane] >> shift) | ((high[lane] << 1) << (31 - shift))) & mask;
         }
+        visit(group, values);
         bit += plane.width as usize;
     }
+}
+
+/// Appends `base + step * value` for each value of the first `groups`. Appending spares clearing the memory first.
+#[inline(always)]
+fn append_groups<T: Word>(plane: Plane, groups: usize, base: T, step: T, out: &mut Vec<[T; LANES]>) {
+    let end = out.len() + groups;
+    unpack_groups(
+        plane,
+        0..groups,
+        #[inline(always)]
+        |_, values| {
+            let mut group = [base; LANES];
+            for lane in 0..LANES {
+                group[lane] = base.plus(step.times(T::widen(values[lane])));
+            }
+            out.push(group);
+        },
+    );
+    out.resize(end, [base; LANES]);
 }
 
 /// An integer that values are decoded into. Arithmetic wraps, so a narrow type gets the low bits of the value.
@@ -124,8 +147,9 @@ word!(u32, i64);
 /// `base + step * value` for each value.
 #[multiversion(targets = "simd")]
 pub fn unpack<T: Word>(plane: Plane<'_>, len: usize, base: T, step: T) -> Vec<T> {
-    let mut out = vec![if plane.width == 0 { base } else { T::default() }; len.next_multiple_of(LANES)];
-    unpack_groups(plane, 0, out.as_chunks_mut().0, |value| base.plus(step.times(T::widen(value))));
+    let mut groups = Vec::with_capacity(len.div_ceil(LANES));
+    append_groups(plane, len.div_ceil(LANES), base, step, &mut groups);
+    let mut out = groups.into_flattened();
     out.truncate(len);
     out
 }
@@ -133,15 +157,11 @@ pub fn unpack<T: Word>(plane: Plane<'_>, len: usize, base: T, step: T) -> Vec<T>
 /// Like [`unpack`], for planes of `groups` groups each that have a base of their own.
 #[multiversion(targets = "simd")]
 pub fn unpack_tiles<T: Word>(tiles: &[(i64, Plane<'_>)], groups: usize, step: T) -> Vec<T> {
-    let mut out = vec![T::default(); tiles.len() * groups * LANES];
-    for (&(base, plane), out) in tiles.iter().zip(out.chunks_mut(groups * LANES)) {
-        let base = T::truncate(base);
-        match plane.width {
-            0 => out.fill(base),
-            _ => unpack_groups(plane, 0, out.as_chunks_mut().0, |value| base.plus(step.times(T::widen(value)))),
-        }
+    let mut out = Vec::with_capacity(tiles.len() * groups);
+    for &(base, plane) in tiles {
+        append_groups(plane, groups, T::truncate(base), step, &mut out);
     }
-    out
+    out.into_flattened()
 }
 
 /// Which values lie in `low..=low + span`.
@@ -149,9 +169,17 @@ pub fn unpack_tiles<T: Word>(tiles: &[(i64, Plane<'_>)], groups: usize, step: T)
 pub fn match_range(plane: Plane<'_>, len: usize, low: u32, span: u32) -> Vec<u64> {
     let (mut mask, mut flags) = (empty_mask(len), [u8::from(low == 0); TILE_VALUES]);
     for (tile, mask) in mask.chunks_mut(TILE_VALUES / MASK_BITS).enumerate() {
-        let is_inside = |value: u32| u8::from(value.wrapping_sub(low) <= span);
-        let used = &mut flags[..mask.len() * MASK_BITS];
-        unpack_groups(plane, tile * TILE_VALUES / LANES, used.as_chunks_mut().0, is_inside);
+        let (first, used) = (tile * TILE_VALUES / LANES, flags[..mask.len() * MASK_BITS].as_chunks_mut::<LANES>().0);
+        unpack_groups(
+            plane,
+            first..first + used.len(),
+            #[inline(always)]
+            |group, values| {
+                for lane in 0..LANES {
+                    used[group][lane] = u8::from(values[lane].wrapping_sub(low) <= span);
+                }
+            },
+        );
         gather_flags(&flags, mask);
     }
     mask
@@ -255,6 +283,31 @@ pub fn positions(mask: &BooleanBuffer) -> Vec<u32> {
     }
     rows.truncate(len);
     rows
+}
+
+/// For each of `positions`, how many of `marks` are not greater. The marks ascend, without repeats.
+#[multiversion(targets = "simd")]
+pub fn ranks(marks: &[u32], positions: &[u32]) -> Vec<u32> {
+    let Some(&last) = marks.last() else { return vec![0; positions.len()] };
+    // Each word's marks, and how many lie before it. Only stores, since adding to a word would wait for the last.
+    let (mut words, mut word, mut index) = (vec![(0u64, 0u32); last as usize / MASK_BITS + 1], 0, 0);
+    for &mark in marks {
+        let next = mark as usize / MASK_BITS;
+        word = std::hint::select_unpredictable(next == index, word, 0) | 1 << (mark as usize % MASK_BITS);
+        (words[next].0, index) = (word, next);
+    }
+    let mut total = 0;
+    for (word, before) in &mut words {
+        *before = total;
+        total += word.count_ones();
+    }
+    let mut ranks = vec![0; positions.len()];
+    for (rank, &position) in ranks.iter_mut().zip(positions) {
+        let position = position.min(last) as usize;
+        let (word, before) = words[position / MASK_BITS];
+        *rank = before + (word << (MASK_BITS - 1 - position % MASK_BITS)).count_ones();
+    }
+    ranks
 }
 
 impl<'a> Plane<'a> {

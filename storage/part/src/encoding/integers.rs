@@ -16,7 +16,6 @@ use super::ordinal::Float;
 use super::set::IntegerSet;
 use super::tiles::{Tiles, Tiling};
 use super::{Cursor, Decoded, Malformed, put_signed, put_varint};
-use crate::order::gallop;
 
 const PACKED: u8 = 0;
 const RUNS: u8 = 1;
@@ -29,7 +28,9 @@ const NESTING_MAX: usize = 3;
 /// Below this length, a cleverer form cannot repay its header.
 const CHOICE_LEN_MIN: usize = 64;
 /// When under one row in this many is wanted, fetching each beats decoding all.
-pub const SPARSE_RATIO: usize = 16;
+pub const SPARSE_RATIO: usize = 48;
+/// Up to this many rows find their runs by a search each, and more by counting the ends before them.
+const RUN_SEARCHES_MAX: usize = 32;
 const POWERS_OF_TEN: [f64; 10] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
 
 pub fn encode(values: &[i64], out: &mut Vec<u8>) {
@@ -186,7 +187,7 @@ impl<'a> Integers<'a> {
             Self::Tiles(tiles) if rows.len() * SPARSE_RATIO < tiles.len() => {
                 rows.iter().map(|&row| T::truncate(tiles.get(row as usize))).collect()
             }
-            Self::Runs { ends, values } if rows.len() < ends.len() / 4 || ends.len() < rows.len() / 16 => {
+            Self::Runs { ends, values } if rows.len() < RUN_SEARCHES_MAX || ends.len() < rows.len() / 16 => {
                 let mut run = 0;
                 let runs = rows.iter().map(|&row| {
                     if ends[run] <= row {
@@ -196,6 +197,7 @@ impl<'a> Integers<'a> {
                 });
                 values.select(Some(&runs.collect::<Vec<_>>()))
             }
+            Self::Runs { ends, values } => values.select(Some(&bits::ranks(ends, rows))),
             Self::Decimal { float, digits, scaled } => {
                 let scaled = scaled.select(Some(rows));
                 scaled.into_iter().map(|scaled| T::truncate(unscale(*float, scaled, *digits))).collect()
@@ -214,20 +216,25 @@ impl<'a> Integers<'a> {
                 Some((vec![rows.map_or(*len, <[u32]>::len) as u32], vec![T::truncate(*value)]))
             }
             (Self::Runs { ends, values }, None) => Some((ends.clone(), values.decode())),
-            (Self::Runs { ends, values }, Some(rows)) if 4 * ends.len() < rows.len() => {
-                let (mut kept, mut kept_ends, mut passed) = (vec![], vec![], 0);
-                for (run, &end) in ends.iter().enumerate() {
-                    let within = gallop(rows.len() - passed, |ahead| rows[passed + ahead] < end);
-                    if within > 0 {
-                        passed += within;
-                        kept.push(run as u32);
-                        kept_ends.push(passed as u32);
+            (Self::Runs { ends, values }, Some(rows)) if are_worth_runs(ends.len(), rows) => {
+                let (mut kept, mut kept_ends, mut before) = (vec![], vec![], 0);
+                let lasts: Vec<u32> = ends.iter().map(|end| end - 1).collect();
+                for (passed, run) in bits::ranks(rows, &lasts).into_iter().zip(0..) {
+                    if passed > std::mem::replace(&mut before, passed) {
+                        kept.push(run);
+                        kept_ends.push(passed);
                     }
                 }
                 Some((kept_ends, values.select(Some(&kept))))
             }
             _ => None,
         }
+    }
+
+    /// Whether `runs` would give any, which is told without decoding.
+    pub fn have_runs(mut cursor: Cursor, rows: Option<&[u32]>) -> bool {
+        let is_worth = |count: usize| rows.is_none_or(|rows| are_worth_runs(count, rows));
+        cursor.byte().is_ok_and(|tag| tag == RUNS) && cursor.count(usize::MAX).is_ok_and(is_worth)
     }
 
     /// One bit for each value. A run is tested once.
@@ -247,6 +254,10 @@ impl<'a> Integers<'a> {
             _ => set.matches(&self.decode()),
         }
     }
+}
+
+fn are_worth_runs(runs: usize, rows: &[u32]) -> bool {
+    runs < rows.len().div_ceil(4)
 }
 
 /// Repeats each value up to the end of its run.

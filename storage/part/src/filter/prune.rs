@@ -131,9 +131,12 @@ impl SegmentFilter {
     }
 
     fn combine_leaves(&mut self) {
-        for (granule, verdict) in self.verdicts.iter_mut().enumerate().filter(|(_, verdict)| **verdict == Verdict::Some)
-        {
-            *verdict = self.root.verdict(&|leaf| self.leaves[leaf].verdicts[granule]);
+        if !self.verdicts.contains(&Verdict::Some) {
+            return;
+        }
+        let combined = self.root.verdicts(self.verdicts.len(), &|leaf| self.leaves[leaf].verdicts.clone());
+        for (verdict, combined) in self.verdicts.iter_mut().zip(combined) {
+            *verdict = if *verdict == Verdict::Some { combined } else { *verdict };
         }
     }
 
@@ -179,16 +182,13 @@ impl SegmentFilter {
                 by_zone[leaf] = Some(ranges::verdicts(test, *negated, &bounds, &zones)?);
             }
         }
-        for (index, &granule) in granules.iter().enumerate() {
-            let of_zone = |zone: usize| {
-                self.root.verdict(&|leaf| match &by_zone[leaf] {
-                    Some(verdicts) => verdicts[index * KEY_ZONES + zone],
-                    None => self.leaves[leaf].verdicts[granule],
-                })
-            };
-            let first = of_zone(0);
-            if (1..KEY_ZONES).all(|zone| of_zone(zone) == first) {
-                self.verdicts[granule] = first;
+        let of_leaf = |leaf: usize| match &by_zone[leaf] {
+            Some(verdicts) => verdicts.clone(),
+            None => zones.iter().map(|zone| self.leaves[leaf].verdicts[zone / KEY_ZONES]).collect(),
+        };
+        for (&granule, of_zones) in granules.iter().zip(self.root.verdicts(zones.len(), &of_leaf).chunks(KEY_ZONES)) {
+            if of_zones.iter().all(|verdict| *verdict == of_zones[0]) {
+                self.verdicts[granule] = of_zones[0];
             }
         }
         Ok(())

@@ -85,22 +85,21 @@ impl Node {
         highest
     }
 
-    pub fn verdict(&self, leaf: &dyn Fn(usize) -> Verdict) -> Verdict {
-        match self {
-            Self::Leaf(index) => leaf(*index),
-            Self::And(children) => Self::combine(children, leaf, Verdict::All, Verdict::min),
-            Self::Or(children) => Self::combine(children, leaf, Verdict::None, Verdict::max),
-        }
-    }
-
+    /// The verdicts on `zones` at once, given those of each leaf.
     #[recursive]
-    fn combine(
-        children: &[Self],
-        leaf: &dyn Fn(usize) -> Verdict,
-        neutral: Verdict,
-        join: fn(Verdict, Verdict) -> Verdict,
-    ) -> Verdict {
-        children.iter().fold(neutral, |verdict, child| join(verdict, child.verdict(leaf)))
+    pub fn verdicts(&self, zones: usize, leaf: &dyn Fn(usize) -> Vec<Verdict>) -> Vec<Verdict> {
+        let (children, neutral) = match self {
+            Self::Leaf(index) => return leaf(*index),
+            Self::And(children) => (children, Verdict::All),
+            Self::Or(children) => (children, Verdict::None),
+        };
+        let mut all = vec![neutral; zones];
+        for child in children {
+            for (all, next) in all.iter_mut().zip(child.verdicts(zones, leaf)) {
+                *all = if neutral == Verdict::All { next.min(*all) } else { next.max(*all) };
+            }
+        }
+        all
     }
 
     /// The matching rows of `among`. Each leaf is asked only about the rows that are still undecided.
@@ -111,13 +110,18 @@ impl Node {
         verdict: &dyn Fn(usize) -> Verdict,
         select: &mut SelectLeaf,
     ) -> Result<BooleanBuffer> {
-        match self.verdict(verdict) {
-            Verdict::None => return Ok(BooleanBuffer::new_unset(among.len())),
-            Verdict::Some if among.set_indices().next().is_some() => {}
-            _ => return Ok(among),
-        }
+        let is_decided = |child: &Self, so: Verdict| matches!(child, Self::Leaf(leaf) if verdict(*leaf) == so);
         match self {
-            Self::Leaf(leaf) => Ok(&select(*leaf, &among)? & &among),
+            _ if among.set_indices().next().is_none() => Ok(among),
+            Self::Leaf(leaf) => match verdict(*leaf) {
+                Verdict::None => Ok(BooleanBuffer::new_unset(among.len())),
+                Verdict::Some => Ok(&select(*leaf, &among)? & &among),
+                Verdict::All => Ok(among),
+            },
+            Self::And(children) if children.iter().any(|child| is_decided(child, Verdict::None)) => {
+                Ok(BooleanBuffer::new_unset(among.len()))
+            }
+            Self::Or(children) if children.iter().any(|child| is_decided(child, Verdict::All)) => Ok(among),
             Self::And(children) => children.iter().try_fold(among, |rows, child| child.select(rows, verdict, select)),
             Self::Or(children) => {
                 let mut undecided = among.clone();

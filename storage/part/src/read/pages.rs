@@ -148,7 +148,12 @@ impl PageReader {
             return Ok(None);
         }
         let granule = self.granule(granule)?;
-        let (integers, None) = granule.column.file.check(granule.integers())? else { return Ok(None) };
+        // Among numbers, the page of a granule with NULLs starts with those.
+        let has_nulls = granule.nulls > 0 && matches!(form, Form::Numbers);
+        if has_nulls || !(granule.bytes.is_empty() || Integers::have_runs(Cursor(granule.bytes), rows)) {
+            return Ok(None);
+        }
+        let (integers, _) = granule.column.file.check(granule.integers())?;
         let (ends, values) = if let Form::Coded { entries, .. } = form {
             let Some((ends, codes)) = integers.runs(rows) else { return Ok(None) };
             (ends, Values::Coded { codes: self.checked_codes(codes, entries)?, dictionary: self.dictionary()? })
@@ -214,7 +219,7 @@ impl PageReader {
         let granule = self.granule(granule)?;
         let (integers, _) = granule.column.file.check(granule.integers())?;
         // A range is tested many times faster than a lookup, so fetching single rows pays later.
-        let ratio = if let IntegerSet::Range { .. } = set { 4 * SPARSE_RATIO } else { SPARSE_RATIO / 4 };
+        let ratio = if let IntegerSet::Range { .. } = set { 2 * SPARSE_RATIO } else { SPARSE_RATIO / 8 };
         if among.count_set_bits() * ratio >= granule.rows {
             return Ok(bits::into_buffer(integers.matches(set), granule.rows));
         }

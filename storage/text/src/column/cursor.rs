@@ -1,14 +1,17 @@
 //! Putting rows together again from their entries.
 
+use std::hint::black_box;
 use std::ops::Range;
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::dictionary::{BAD_CODE, Entries};
 use super::fill::fill_templates;
 use super::prose::{ProsePage, Speller, kind_of_symbol};
 use super::rows::{Codes, PAGE_ROWS, Variables, pages_of};
-use super::{Column, Form, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORDS, for_each_piece};
-use crate::{Error, Result};
+use super::{Column, Form, KINDS, Kind, NUMBERS, TEMPLATES, WORDS};
+use crate::Result;
 
 /// How many rows to give [`Cursor::append_all`] at a time: enough for cache misses to overlap, and no more.
 pub(crate) const FILLED_ROWS: usize = 256;
@@ -26,9 +29,6 @@ struct OpenPage {
     templates: Arc<Codes>,
     /// Loaded on first use.
     variables: [Option<Arc<Variables>>; KINDS],
-    /// The row read last, and for each kind the position after the variable read last.
-    row: usize,
-    resume: [usize; KINDS],
 }
 
 #[derive(Default)]
@@ -39,44 +39,29 @@ struct OpenProse {
 }
 
 impl OpenPage {
-    /// The page of `row`, and the row within it.
     #[inline]
-    fn of_row<'a>(open: &'a mut Option<Self>, column: &Column, row: usize) -> Result<(&'a mut Self, usize)> {
-        let (number, row) = (row / PAGE_ROWS, row % PAGE_ROWS);
+    fn of<'a>(open: &'a mut Option<Self>, column: &Column, number: usize) -> Result<&'a mut Self> {
         open.take_if(|page| page.number != number);
-        let page = match open {
+        Ok(match open {
             Some(page) => page,
-            None => {
-                let templates = column.templates(number)?;
-                open.insert(Self { number, templates, variables: Default::default(), row, resume: [0; KINDS] })
-            }
-        };
-        if row <= page.row {
-            page.resume = [0; KINDS];
-        }
-        page.row = row;
-        Ok((page, row))
+            None => open.insert(Self { number, templates: column.templates(number)?, variables: Default::default() }),
+        })
     }
 
-    /// The variables of `kind`, and where to resume among them.
-    #[inline]
-    fn variables(&mut self, column: &Column, kind: Kind) -> Result<(&Variables, &mut usize)> {
-        let variables = match &mut self.variables[kind] {
-            Some(variables) => variables,
-            absent => absent.insert(column.variables(kind, self.number, &self.templates)?),
-        };
-        Ok((variables, &mut self.resume[kind]))
-    }
-
-    #[inline]
-    fn next_variable(&mut self, column: &Column, kind: Kind, row: usize) -> Result<u32> {
-        let (variables, resume) = self.variables(column, kind)?;
-        let position = variables.seek(row, *resume);
-        if variables.rows.get(position).map(|&owner| usize::from(owner)) != Some(row) {
-            return Err(Error::Corrupt("a template has more slots than variables"));
+    /// Appends the codes of some `runs` of rows to the first `streams`. One step is taken for all runs before the next,
+    /// which lets their cache misses overlap.
+    fn append_codes(&mut self, column: &Column, runs: &[Range<usize>], streams: &mut [Vec<u32>]) -> Result<()> {
+        runs.iter().for_each(|rows| self.templates.append_to(rows.clone(), &mut streams[TEMPLATES]));
+        for (kind, stream) in streams.iter_mut().enumerate().skip(WORDS) {
+            let variables = match &mut self.variables[kind] {
+                Some(variables) => variables,
+                absent => absent.insert(column.variables(kind, self.number, &self.templates)?),
+            };
+            let spans: SmallVec<[_; 8]> = runs.iter().map(|rows| variables.of_rows(rows)).collect();
+            black_box(spans.iter().fold(0, |sum, span| sum ^ variables.codes.near(span.start)));
+            spans.into_iter().for_each(|span| variables.codes.append_to(span, stream));
         }
-        *resume = position + 1;
-        Ok(variables.codes.get(position))
+        Ok(())
     }
 }
 
@@ -113,32 +98,26 @@ impl Cursor {
             }
             return Ok(());
         }
+        self.fill(rows, KINDS, out, ends)
+    }
+
+    /// Like [`append_all`](Self::append_all) for templates with only their words filled in, which spares the largest
+    /// dictionary a visit.
+    pub fn append_outlines(&mut self, rows: &[u32], out: &mut Vec<u8>, ends: &mut Vec<usize>) -> Result<()> {
+        self.fill(rows, NUMBERS, out, ends)
+    }
+
+    /// Fills in the first `kinds`.
+    fn fill(&mut self, rows: &[u32], kinds: usize, out: &mut Vec<u8>, ends: &mut Vec<usize>) -> Result<()> {
         let mut streams: [Vec<u32>; KINDS] = std::array::from_fn(|_| Vec::with_capacity(2 * rows.len()));
-        for run in rows.chunk_by(|row, next| row + 1 == *next) {
-            self.append_codes(run[0] as usize..run[0] as usize + run.len(), &mut streams, &mut Vec::new())?;
+        let page_of = |row: &u32| *row as usize / PAGE_ROWS;
+        for rows in rows.chunk_by(|row, next| page_of(row) == page_of(next)) {
+            let within = |run: &[u32]| run[0] as usize % PAGE_ROWS..run[0] as usize % PAGE_ROWS + run.len();
+            let runs: Vec<_> = rows.chunk_by(|row, next| row + 1 == *next).map(within).collect();
+            let page = OpenPage::of(&mut self.page, &self.column, page_of(&rows[0]))?;
+            page.append_codes(&self.column, &runs, &mut streams[..kinds])?;
         }
-        fill_templates(&mut self.entries, &streams, out, ends)
-    }
-
-    /// Appends the template of `row` with only its words filled in, which spares the largest dictionary a visit.
-    pub fn append_outline(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        self.fill_template(row, false, out)
-    }
-
-    #[inline]
-    fn fill_template(&mut self, row: usize, fills_numbers: bool, out: &mut Vec<u8>) -> Result<()> {
-        let (page, row) = OpenPage::of_row(&mut self.page, &self.column, row)?;
-        let [templates, words, numbers] = &mut self.entries;
-        for_each_piece(templates.get(page.templates.get(row))?, |piece, slot| {
-            out.extend_from_slice(piece);
-            match slot {
-                None => {}
-                Some(WORDS) => out.extend_from_slice(words.get(page.next_variable(&self.column, WORDS, row)?)?),
-                Some(_) if !fills_numbers => out.push(NUMBER_SLOT),
-                Some(_) => out.extend_from_slice(numbers.get(page.next_variable(&self.column, NUMBERS, row)?)?),
-            }
-            Ok(())
-        })
+        fill_templates(&mut self.entries, &streams[..kinds], out, ends)
     }
 
     /// The value of `row`, which may be rebuilt in `scratch`.
@@ -146,13 +125,13 @@ impl Cursor {
     pub fn value<'a>(&'a mut self, row: usize, scratch: &'a mut Vec<u8>) -> Result<&'a [u8]> {
         match self.column.form() {
             Form::Plain => {
-                let (page, row) = OpenPage::of_row(&mut self.page, &self.column, row)?;
-                self.entries[TEMPLATES].get(page.templates.get(row))
+                let page = OpenPage::of(&mut self.page, &self.column, row / PAGE_ROWS)?;
+                self.entries[TEMPLATES].get(page.templates.get(row % PAGE_ROWS))
             }
             Form::Prose => self.prose.value(&self.column, row, &mut self.entries),
             Form::Templates => {
                 scratch.clear();
-                self.fill_template(row, true, scratch)?;
+                self.fill(&[row as u32], KINDS, scratch, &mut Vec::new())?;
                 Ok(scratch)
             }
         }
@@ -175,15 +154,8 @@ impl Cursor {
             rows.start = share.end;
         }
         for (number, within) in pages_of(rows).filter(|(_, within)| !within.is_empty()) {
-            let (page, _) = OpenPage::of_row(&mut self.page, column, number * PAGE_ROWS + within.start)?;
-            page.templates.append_to(within.clone(), &mut streams[TEMPLATES]);
-            page.row = within.end - 1;
-            for kind in [WORDS, NUMBERS].into_iter().filter(|_| column.form() == Form::Templates) {
-                let (variables, resume) = page.variables(column, kind)?;
-                let start = variables.seek(within.start, *resume);
-                *resume = variables.seek(within.end, start);
-                variables.codes.append_to(start..*resume, &mut streams[kind]);
-            }
+            let kinds = if column.form() == Form::Templates { KINDS } else { 1 };
+            OpenPage::of(&mut self.page, column, number)?.append_codes(column, &[within], &mut streams[..kinds])?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{BlockReader, BlockWriter};
 use super::dictionary::{BAD_CODE, Entries};
-use super::rows::{put_codes, read_codes};
+use super::rows::{put_codes, read_codes, running_totals};
 use super::{Column, KINDS, Kind};
 use crate::bits::{count_ones, for_each_one, masks_of, ranks};
 use crate::tokenizer::is_token_byte;
@@ -128,13 +128,8 @@ impl ProsePage {
     fn decode(bytes: &[u8], rows: Range<usize>, entries: [u32; KINDS]) -> Result<Self> {
         let mut block = BlockReader(bytes);
         let (counts, heads) = (block.integers(rows.len())?, block.bytes()?);
-        let mut total = 0u32;
-        let ends = counts.iter().map(|&count| {
-            total = total.saturating_add(count);
-            total
-        });
-        let head_starts: Vec<u32> = [0].into_iter().chain(ends).collect();
-        if total as usize != heads.len() || entries[COMMON] as usize > COMMON_MAX {
+        let head_starts = running_totals(counts.into_iter());
+        if head_starts[rows.len()] as usize != heads.len() || entries[COMMON] as usize > COMMON_MAX {
             return Err(Error::Corrupt("rows and symbols do not agree"));
         }
         let marks = [FREQUENT_HEAD, RARE_HEAD].map(|mark| masks_of(&heads, |head| head == mark));

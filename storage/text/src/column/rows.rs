@@ -162,16 +162,20 @@ pub(crate) enum Codes {
 
 impl Codes {
     fn decode(bytes: &[u8], count: usize, entries: u32) -> Result<Self> {
-        let codes = read_codes(&mut BlockReader(bytes), count, entries)?;
-        Ok(match u16::try_from(codes.iter().fold(0, |bits, code| bits | code)) {
+        read_codes(&mut BlockReader(bytes), count, entries).map(Self::new)
+    }
+
+    fn new(codes: Vec<u32>) -> Self {
+        match u16::try_from(codes.iter().fold(0, |bits, code| bits | code)) {
             Ok(_) => Self::Narrow(codes.iter().map(|&code| code as u16).collect()),
             Err(_) => Self::Wide(codes),
-        })
+        }
     }
 
     #[inline]
     pub fn append_to(&self, positions: Range<usize>, out: &mut Vec<u32>) {
         match self {
+            _ if positions.len() == 1 => out.push(self.get(positions.start)),
             Self::Narrow(codes) => out.extend(codes[positions].iter().map(|&code| u32::from(code))),
             Self::Wide(codes) => out.extend_from_slice(&codes[positions]),
         }
@@ -182,6 +186,15 @@ impl Codes {
         match self {
             Self::Narrow(codes) => codes[position].into(),
             Self::Wide(codes) => codes[position],
+        }
+    }
+
+    /// The code at `position`, or zero at the end.
+    #[inline]
+    pub fn near(&self, position: usize) -> u32 {
+        match self {
+            Self::Narrow(codes) => codes.get(position).map_or(0, |&code| code.into()),
+            Self::Wide(codes) => codes.get(position).copied().unwrap_or(0),
         }
     }
 
@@ -196,27 +209,15 @@ impl Codes {
 /// The variables of one kind in one page, in order of rows.
 pub(crate) struct Variables {
     pub codes: Codes,
-    /// The row of each, within the page.
-    pub rows: Vec<u16>,
+    /// Where the codes of each row start, and the end.
+    pub starts: Codes,
 }
 
 impl Variables {
-    /// The position of the first variable of `row` or a later row, given that it is not before `from`.
+    /// The positions of the variables of `rows`.
     #[inline]
-    pub fn seek(&self, row: usize, from: usize) -> usize {
-        match self.rows.get(from) {
-            Some(&next) if usize::from(next) < row => {
-                from + self.rows[from..].partition_point(|&other| usize::from(other) < row)
-            }
-            _ => from,
-        }
-    }
-
-    /// The positions of the variables of `row`.
-    #[inline]
-    pub fn of_row(&self, row: usize) -> Range<usize> {
-        let start = self.seek(row, 0);
-        start..start + self.rows[start..].iter().take_while(|&&other| usize::from(other) == row).count()
+    pub fn of_rows(&self, rows: &Range<usize>) -> Range<usize> {
+        self.starts.get(rows.start) as usize..self.starts.get(rows.end) as usize
     }
 }
 
@@ -234,11 +235,13 @@ impl Column {
     pub fn variables(&self, kind: Kind, page: usize, templates: &Codes) -> Result<Arc<Variables>> {
         let slots = self.slot_counts()?;
         self.load(self.header.rows.codes.first_block(kind)?, page, |bytes| {
-            let counts = (0..self.rows_in_page(page)).map(|row| slots[kind][templates.get(row) as usize] as usize);
-            let codes = Codes::decode(bytes, counts.clone().sum(), self.header.dictionaries[kind].entries)?;
-            let rows = rows_of_variables(counts);
-            let size_bytes = codes.size_bytes() + 2 * rows.len();
-            Ok((Variables { codes, rows }, size_bytes))
+            let counts = (0..self.rows_in_page(page)).map(|row| slots[kind][templates.get(row) as usize]);
+            let starts = running_totals(counts);
+            let count = starts.last().map_or(0, |&count| count as usize);
+            let codes = Codes::decode(bytes, count, self.header.dictionaries[kind].entries)?;
+            let variables = Variables { codes, starts: Codes::new(starts) };
+            let size_bytes = variables.codes.size_bytes() + variables.starts.size_bytes();
+            Ok((variables, size_bytes))
         })
     }
 
@@ -288,21 +291,15 @@ impl Column {
     }
 }
 
-/// Repeats each row's number `counts[row]` times, without a branch per row.
-pub(crate) fn rows_of_variables(counts: impl Iterator<Item = usize> + Clone) -> Vec<u16> {
-    let mut rows = vec![0u16; counts.clone().sum::<usize>() + 1];
-    let mut start = 0;
-    for (row, count) in counts.enumerate() {
-        rows[start] = row as u16;
-        start += count;
-    }
-    rows.pop();
-    let mut latest = 0;
-    for row in &mut rows {
-        latest = latest.max(*row);
-        *row = latest;
-    }
-    rows
+/// Zero, and then the sum up to each of `counts`.
+pub(crate) fn running_totals(counts: impl ExactSizeIterator<Item = u32>) -> Vec<u32> {
+    let (mut totals, mut total) = (Vec::with_capacity(counts.len() + 1), 0u32);
+    totals.push(total);
+    totals.extend(counts.map(|count| {
+        total = total.saturating_add(count);
+        total
+    }));
+    totals
 }
 
 /// Cuts `rows` at the ends of pages, giving each page and the rows within it.

@@ -14,8 +14,8 @@ use super::codec::{BlockReader, BlockWriter};
 use super::dictionary::BAD_CODE;
 use crate::{Error, Result};
 
-/// A page ends with the list that takes it to this many rows.
-const PAGE_USES: usize = 8192;
+/// A page ends with the list that takes it to this size in memory.
+const PAGE_BYTES: usize = 48 * 1024;
 
 /// A gap that leads to no row, but only part of the way to one.
 const FAR: u16 = u16::MAX;
@@ -34,7 +34,7 @@ impl UsesLayout {
         let mut code = 0;
         while lists.peek().is_some() {
             let (mut lengths, mut first_gaps, mut gaps, mut last_first) = (Vec::new(), Vec::new(), Vec::new(), 0);
-            while let Some(rows) = lists.next_if(|_| lengths.len() + gaps.len() < PAGE_USES) {
+            while let Some(rows) = lists.next_if(|_| size_of::<List>() * lengths.len() + 2 * gaps.len() < PAGE_BYTES) {
                 let start = gaps.len();
                 for pair in rows.windows(2) {
                     let mut gap = pair[1] - pair[0];

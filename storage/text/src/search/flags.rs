@@ -134,14 +134,11 @@ impl Flags {
         }
         for kind in self.flagged_variables() {
             let variables = column.variables(kind, page, &templates)?;
-            let start = variables.seek(rows.start, 0);
-            let positions = start..variables.seek(rows.end, start);
-            let owners = &variables.rows[positions.clone()];
-            let add =
-                |flags, masks: &[u64]| for_each_one(masks, |at| out[usize::from(owners[at]) - rows.start] |= flags);
+            let mut starts = Vec::new();
+            variables.starts.append_to(rows.start..rows.end + 1, &mut starts);
             match &variables.codes {
-                Codes::Narrow(codes) => self.0[kind].for_each_mask(&codes[positions], add),
-                Codes::Wide(codes) => self.0[kind].for_each_mask(&codes[positions], add),
+                Codes::Narrow(codes) => self.0[kind].add_to_rows(codes, &starts, out),
+                Codes::Wide(codes) => self.0[kind].add_to_rows(codes, &starts, out),
             }
         }
         Ok(())
@@ -162,7 +159,7 @@ impl Flags {
             let variables = column.variables(kind, page, &templates)?;
             for at in positions.clone() {
                 variables
-                    .of_row(first_row + at)
+                    .of_rows(&(first_row + at..first_row + at + 1))
                     .for_each(|slot| out[at] |= self.0[kind].get(variables.codes.get(slot)));
             }
         }

@@ -132,6 +132,13 @@ impl TextSearch {
     }
 }
 
+/// Calls `visit` with each row and its share of `text`, which it then empties, as it does `ends`.
+fn for_each_text(rows: &[u32], text: &mut Vec<u8>, ends: &mut Vec<usize>, mut visit: impl FnMut(u32, &[u8])) {
+    let mut start = 0;
+    rows.iter().zip(ends.drain(..)).for_each(|(&row, end)| visit(row, &text[std::mem::replace(&mut start, end)..end]));
+    text.clear();
+}
+
 fn are_few(rows: &BooleanBuffer) -> bool {
     rows.count_set_bits() * FEW_ROWS_RATIO < rows.len()
 }
@@ -223,36 +230,32 @@ impl Search {
             && !self.requirements.clauses.is_empty()
             && self.findings.get_if_ready().is_some_and(|findings| !findings.has_numbers());
         let mut matched = vec![0u64; among.len().div_ceil(64)];
-        let mut set =
-            |position: usize, is_match: bool| matched[position / 64] |= u64::from(is_match) << (position % 64);
-        let (mut text, mut ends, mut to_fill) = (Vec::new(), Vec::new(), Vec::new());
-        for position in among.set_indices() {
-            let row = first_row + position;
-            if tries_outlines {
-                text.clear();
-                cursor.append_outline(row, &mut text)?;
-                let fits = |clause: &Clause| clause.iter().any(|needle| needle.fits_in(&text));
-                if !self.requirements.clauses.iter().all(fits) {
-                    continue;
-                }
-                if self.query.always_matches_template(&text) {
-                    set(position, true);
-                    continue;
-                }
-            }
-            match has_templates {
-                true => to_fill.push(row as u32),
-                false => set(position, self.query.is_match_bytes(cursor.value(row, &mut text)?)),
+        let mut set = |row: u32, is_match: bool| {
+            let position = row as usize - first_row;
+            matched[position / 64] |= u64::from(is_match) << (position % 64);
+        };
+        let (mut text, mut ends) = (Vec::new(), Vec::new());
+        let mut rows: Vec<u32> = among.set_indices().map(|position| (first_row + position) as u32).collect();
+        if !has_templates {
+            for row in rows.drain(..) {
+                set(row, self.query.is_match_bytes(cursor.value(row as usize, &mut text)?));
             }
         }
-        for rows in to_fill.chunks(FILLED_ROWS) {
-            text.clear();
-            cursor.append_all(rows, &mut text, &mut ends)?;
-            let mut start = 0;
-            for (&row, end) in rows.iter().zip(ends.drain(..)) {
-                set(row as usize - first_row, self.query.is_match_bytes(&text[start..end]));
-                start = end;
-            }
+        let outlined = if tries_outlines { std::mem::take(&mut rows) } else { Vec::new() };
+        for step in outlined.chunks(FILLED_ROWS) {
+            cursor.append_outlines(step, &mut text, &mut ends)?;
+            for_each_text(step, &mut text, &mut ends, |row, outline| {
+                let fits = |clause: &Clause| clause.iter().any(|needle| needle.fits_in(outline));
+                match self.requirements.clauses.iter().all(fits) {
+                    true if self.query.always_matches_template(outline) => set(row, true),
+                    true => rows.push(row),
+                    false => {}
+                }
+            });
+        }
+        for step in rows.chunks(FILLED_ROWS) {
+            cursor.append_all(step, &mut text, &mut ends)?;
+            for_each_text(step, &mut text, &mut ends, |row, value| set(row, self.query.is_match_bytes(value)));
         }
         self.idle_cursors.lock().push(cursor);
         Ok(BooleanBuffer::new(matched.into(), 0, among.len()))

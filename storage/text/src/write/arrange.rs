@@ -9,7 +9,7 @@ use crate::bits::{for_each_one, masks_of};
 use crate::column::codec::BlockWriter;
 use crate::column::index::Zones;
 use crate::column::prose::{COMMON, COMMON_MAX, FREQUENT, FREQUENT_MAX, ProseLayout, RARE, Symbol};
-use crate::column::rows::{CodeLayout, PAGE_ROWS, put_codes, rows_of_variables};
+use crate::column::rows::{CodeLayout, PAGE_ROWS, put_codes, running_totals};
 use crate::column::uses::UsesLayout;
 use crate::column::{Form, KINDS, Kind, NUMBERS, TEMPLATES, WORDS};
 use crate::{Error, Result};
@@ -97,10 +97,9 @@ impl Arranger {
         for (step, first) in order.chunks(STEP_ROWS).zip((0..).step_by(STEP_ROWS)) {
             self.gather(kind, step, &mut codes);
             let count = |&row: &u32| starts.get(row as usize..row as usize + 2).map_or(1, |ends| ends[1] - ends[0]);
-            let counts: Vec<usize> = step.iter().map(|row| count(row) as usize).collect();
-            for (&code, owner) in codes.iter().zip(rows_of_variables(counts.iter().copied())) {
+            for (&code, owner) in codes.iter().zip(owners(&step.iter().map(count).collect::<Vec<_>>())) {
                 let next = &mut next[code as usize];
-                rows[*next as usize] = first + u32::from(owner);
+                rows[*next as usize] = first + owner;
                 *next += 1;
             }
         }
@@ -199,11 +198,18 @@ impl Arranger {
     }
 }
 
-fn running_totals(counts: impl Iterator<Item = u32>) -> Vec<u32> {
-    let mut total = 0;
-    let ends = counts.map(|count| {
-        total += count;
-        total
-    });
-    [0].into_iter().chain(ends).collect()
+/// Repeats each row's number `counts[row]` times, without a branch per row.
+fn owners(counts: &[u32]) -> Vec<u32> {
+    let (mut rows, mut start) = (vec![0; counts.iter().sum::<u32>() as usize + 1], 0);
+    for (&count, row) in counts.iter().zip(0..) {
+        rows[start] = row;
+        start += count as usize;
+    }
+    rows.pop();
+    let mut latest = 0;
+    for row in &mut rows {
+        latest = latest.max(*row);
+        *row = latest;
+    }
+    rows
 }

@@ -55,7 +55,7 @@ impl Draft {
     }
 
     /// For each row, how many variables of `kind` its template takes.
-    pub fn slot_counts(&self, kind: Kind) -> impl Iterator<Item = u32> {
+    pub fn slot_counts(&self, kind: Kind) -> impl ExactSizeIterator<Item = u32> {
         self.codes[TEMPLATES].iter().map(move |&code| self.shapes[code as usize][kind])
     }
 
