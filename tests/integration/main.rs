@@ -15,5 +15,6 @@ mod protocol;
 mod query_property;
 mod scan_property;
 mod server;
+mod spilling;
 mod tables;
 mod writes;

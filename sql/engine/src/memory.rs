@@ -5,6 +5,7 @@
 //! when that is near the limit, and one that cannot spill may overdraw while it is below.
 //! Past the limit and a margin, `require_memory` and the `watchdog` fail statements.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use datafusion::common::resources_err;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use drumlin_part::MemoryBudget;
+use drumlin_planner::SORT_CONSUMER;
+use parking_lot::Mutex;
 
 /// The rest is left to the page cache, and to allocations that nobody counts.
 const MACHINE_PERCENT: usize = 70;
@@ -21,18 +24,15 @@ const MACHINE_PERCENT: usize = 70;
 /// Operators that can spill do so here, which leaves room for those that cannot.
 const SPILL_PERCENT: usize = 70;
 
-/// A sort spills sooner: to merge its batches it copies all their keys, which can double what it holds.
-const SORT_SPILL_PERCENT: usize = 35;
-
 /// The share that caches pages, dictionaries and indexes.
 const CACHE_PERCENT: usize = 25;
 
-/// They also spill once the process has allocated this much of the limit.
+/// Operators also spill once the process has allocated this much of the limit.
 const PRESSURE_PERCENT: usize = 85;
 
 /// An operator is told to spill only if it holds this much. Just after a spill, DataFusion takes a refusal as fatal.
 const SPILLED_SHARE_MIN: usize = 32;
-const SPILLED_BYTES_MIN: usize = 4 << 20;
+const SPILLED_BYTES_MIN: usize = 8 << 20;
 const SPILLED_BYTES_MAX: usize = 64 << 20;
 
 /// Batches that share buffers are reserved several times over, so reservations may reach this while memory is free.
@@ -113,7 +113,7 @@ impl Memory {
     /// One statement's share, under its own limit if it has one.
     pub fn for_query(self: &Arc<Self>, bytes_max: Option<usize>) -> Arc<QueryMemory> {
         let own = Pool::new(bytes_max.unwrap_or(usize::MAX).min(self.pool.bytes_max));
-        Arc::new(QueryMemory { shared: self.clone(), own, peak: AtomicUsize::new(0) })
+        Arc::new(QueryMemory { shared: self.clone(), own, peak: AtomicUsize::new(0), spilled_at: Mutex::default() })
     }
 
     fn is_under_pressure(&self) -> bool {
@@ -138,6 +138,8 @@ pub(crate) struct QueryMemory {
     shared: Arc<Memory>,
     own: Pool,
     peak: AtomicUsize,
+    /// For each consumer that has been told to spill, the most that it held then.
+    spilled_at: Mutex<HashMap<usize, usize>>,
 }
 
 impl QueryMemory {
@@ -147,20 +149,23 @@ impl QueryMemory {
 
     /// How far reservations may go for a consumer that has found them used up.
     fn overdraft_percent(&self, consumer: &MemoryConsumer, is_large: bool, bytes: usize) -> usize {
-        let merges_runs = consumer.name().starts_with("ExternalSorterMerge");
-        let is_part_of_spill =
-            merges_runs || consumer.can_spill() || consumer.name().starts_with("SortPreservingMerge");
         let has_own_limit = self.own.bytes_max < self.shared.pool.bytes_max;
-        if is_part_of_spill || !(is_large || has_own_limit) {
-            return match drumlin_heap::has_room(bytes) {
-                false => 0,
-                // It opens spilled runs until it is refused.
-                true if merges_runs && is_large => OVERDRAFT_PERCENT,
-                true => usize::MAX,
-            };
+        if consumer.can_spill() || !(is_large || has_own_limit) {
+            return if drumlin_heap::has_room(bytes) { usize::MAX } else { 0 };
         }
         let fits = drumlin_heap::used().saturating_add(bytes) <= self.shared.process_bytes_max;
         if fits && !has_own_limit { OVERDRAFT_PERCENT } else { 0 }
+    }
+
+    /// Whether a large reservation that could spill is to be told so.
+    ///
+    /// A grouping merges its files under the name that filled them. If it is refused the second file it asks again for
+    /// half as much, and fails if that is refused too. So a consumer may keep half of what it once had to give up.
+    fn must_spill(&self, reservation: &MemoryReservation) -> bool {
+        let mut spilled_at = self.spilled_at.lock();
+        let most = spilled_at.entry(reservation.consumer().id()).or_default();
+        *most = reservation.size().max(*most);
+        reservation.size() > *most / 2
     }
 
     fn try_take(&self, bytes: usize, percent: usize) -> bool {
@@ -192,6 +197,12 @@ impl MemoryPool for QueryMemory {
         "query"
     }
 
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        if consumer.can_spill() {
+            self.spilled_at.lock().remove(&consumer.id());
+        }
+    }
+
     fn grow(&self, _reservation: &MemoryReservation, bytes: usize) {
         self.shared.pool.used.fetch_add(bytes, Relaxed);
         self.peak.fetch_max(self.own.used.fetch_add(bytes, Relaxed) + bytes, Relaxed);
@@ -205,12 +216,15 @@ impl MemoryPool for QueryMemory {
         let consumer = reservation.consumer();
         let worth_spilling = (self.own.bytes_max / SPILLED_SHARE_MIN).clamp(SPILLED_BYTES_MIN, SPILLED_BYTES_MAX);
         let is_large = reservation.size() >= worth_spilling;
-        let is_granted = if consumer.can_spill() && is_large {
-            let percent =
-                if consumer.name().starts_with("ExternalSorter") { SORT_SPILL_PERCENT } else { SPILL_PERCENT };
-            !self.shared.is_under_pressure() && self.try_take(bytes, percent)
+        let take_calmly = |percent| !self.shared.is_under_pressure() && self.try_take(bytes, percent);
+        let take_or_overdraw =
+            || self.try_take(bytes, 100) || self.try_take(bytes, self.overdraft_percent(consumer, is_large, bytes));
+        let is_granted = if consumer.name() == SORT_CONSUMER {
+            take_calmly(if is_large { SPILL_PERCENT } else { 100 })
+        } else if consumer.can_spill() && is_large {
+            take_calmly(SPILL_PERCENT) || !self.must_spill(reservation) && take_or_overdraw()
         } else {
-            self.try_take(bytes, 100) || self.try_take(bytes, self.overdraft_percent(consumer, is_large, bytes))
+            take_or_overdraw()
         };
         if is_granted {
             return Ok(());

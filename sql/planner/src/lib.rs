@@ -10,7 +10,7 @@
 //! With `use_optimizer` off, only what a query needs in order to run is done, and tests compare the two.
 //!
 //! DataFusion's own optimizer does not run: its simplifier changes PostgreSQL's answers, and its search for orderings and
-//! distributions costs more than most queries do. `exec` holds the few operators that DataFusion lacks.
+//! distributions costs more than most queries do. `exec` holds the operators that DataFusion lacks, and the sort.
 
 mod exec;
 mod logical;
@@ -19,4 +19,5 @@ mod planner;
 mod planning;
 mod session;
 
+pub use exec::SORT_CONSUMER;
 pub use planner::{PlanOptions, Planner, PlannerConfig, QueryPlanner};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -17,8 +17,10 @@ use drumlin_types::Result;
 use crate::planning::{Mode, Planning};
 use crate::session::QuerySession;
 
-/// What a sort sets aside to merge its spills. DataFusion's 10 MiB for each would let many small queries fill the pool.
-const SORT_RESERVE_BYTES: usize = 2 << 20;
+/// Each thread has batches in flight and a few megabytes that its operators cannot spill, so a statement gets no more
+/// threads than its memory limit has room for.
+const THREAD_BYTES_MIN: usize = 32 << 20;
+const THREADS_MIN: usize = 2;
 
 /// Integer keys index an array instead of being hashed, if they span at most so many values or fill this share of their span.
 const DIRECT_JOIN_KEY_SPAN: usize = 1 << 18;
@@ -63,7 +65,6 @@ impl Planner {
 
         let mut settings = SessionConfig::new().with_target_partitions(config.threads.max(1));
         let options = settings.options_mut();
-        options.execution.sort_spill_reservation_bytes = SORT_RESERVE_BYTES;
         options.execution.perfect_hash_join_small_build_threshold = DIRECT_JOIN_KEY_SPAN;
         options.execution.perfect_hash_join_min_key_density = DIRECT_JOIN_KEY_DENSITY_MIN;
         // The scan does top-k and aggregation itself, and joins filter it through `exec::key_filter`.
@@ -73,22 +74,23 @@ impl Planner {
         Ok(Self { runtime: runtime.build_arc()?, config: settings })
     }
 
-    /// The memory pool, the spill folder and the object stores.
-    pub fn runtime(&self) -> &Arc<RuntimeEnv> {
-        &self.runtime
-    }
-
     /// A copy of the base settings, to which a statement adds its contexts before it calls [`Planner::query`].
     pub fn config(&self) -> SessionConfig {
         self.config.clone()
     }
 
     /// The planner of one statement. `memory_pool` replaces the shared pool, to track or cap that statement.
-    pub fn query(&self, config: SessionConfig, memory_pool: Option<Arc<dyn MemoryPool>>) -> QueryPlanner {
+    pub fn query(&self, mut config: SessionConfig, memory_pool: Option<Arc<dyn MemoryPool>>) -> QueryPlanner {
         let runtime = match memory_pool {
             Some(memory_pool) => Arc::new(RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&self.runtime) }),
             None => Arc::clone(&self.runtime),
         };
+        if let MemoryLimit::Finite(limit) = runtime.memory_pool.memory_limit() {
+            let threads_max = (limit / THREAD_BYTES_MIN).max(THREADS_MIN);
+            if config.target_partitions() > threads_max {
+                config = config.with_target_partitions(threads_max);
+            }
+        }
         QueryPlanner { session: Arc::new(QuerySession::new(config, runtime)) }
     }
 }

@@ -19,7 +19,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
-use crate::exec::HeldRows;
+use crate::exec::{HeldRows, bound_heaps};
 use crate::logical::{self, Folder};
 use crate::physical::Flow;
 use crate::session::QuerySession;
@@ -93,7 +93,7 @@ impl Planning {
 
     /// Applies the rules that work on operators.
     pub fn finish(&self, Flow { plan, .. }: Flow) -> Result<Plan> {
-        Ok(drumlin_scan::fold_into_scans(plan)?)
+        bound_heaps(drumlin_scan::fold_into_scans(plan)?)
     }
 
     pub fn fold_expr(&self, expr: Expr) -> Result<Expr> {

@@ -35,25 +35,24 @@ pub(crate) struct QuerySession {
     table_options: OnceLock<TableOptions>,
 }
 
-/// Plans hold their functions, so it needs no registry of them.
-pub(crate) fn task_context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
-    let (scalar, higher_order, aggregate, window) = Default::default();
-    Arc::new(TaskContext::new(None, String::new(), config, scalar, higher_order, aggregate, window, runtime))
-}
-
 impl QuerySession {
     pub fn new(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Self {
         let mut props = ExecutionProps::new();
         props.config_options = Some(Arc::clone(config.options()));
         let options = config.get_extension::<PlanOptions>().map(|options| *options).unwrap_or_default();
-        Self {
-            task: task_context(config, Arc::clone(&runtime)),
-            props,
-            options,
-            names: Names::default(),
-            runtime,
-            table_options: OnceLock::new(),
-        }
+        // Plans hold their functions, so the task needs no registry of them.
+        let (scalar, higher_order, aggregate, window) = Default::default();
+        let task = TaskContext::new(
+            None,
+            String::new(),
+            config,
+            scalar,
+            higher_order,
+            aggregate,
+            window,
+            Arc::clone(&runtime),
+        );
+        Self { task: Arc::new(task), props, options, names: Names::default(), runtime, table_options: OnceLock::new() }
     }
 
     pub fn threads(&self) -> usize {

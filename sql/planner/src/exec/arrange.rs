@@ -1,29 +1,27 @@
 //! Brings the rows of each window partition together and in order, with the partitions themselves in no order.
 //!
 //! In memory the partitions are found by hashing, which leaves only short runs of short keys to sort. Rows that do not
-//! fit there go through DataFusion's sort, which spills.
+//! fit there go through the general sort, which spills.
 
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use arrow::row::{RowConverter, SortField};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use drumlin_types::{Result, error};
 use futures::{StreamExt, TryFutureExt};
 
 use super::held::Collected;
-use super::sort_share::shared_among;
-use super::{Batches, HeldRows, OperatorExec, evaluate_all, once, read};
+use super::keys::{KeyEncoder, prefix};
+use super::{Batches, HeldRows, OperatorExec, Order, evaluate_all};
 use crate::planning::Plan;
 
 /// What a row's group, sort key and place take.
 const ROW_BYTES: usize = 80;
-/// One sort cannot be interrupted, so a larger partition goes through DataFusion's.
+/// One sort cannot be interrupted, so a larger partition goes through the general sort.
 const PARTITION_ROWS_MAX: usize = 1 << 20;
 /// How many rows are sorted before other work, and a cancellation, get their turn.
 const PAUSE_ROWS: usize = 1 << 16;
@@ -42,25 +40,15 @@ impl WindowKeys {
         Ok(new_group_values(Arc::new(Schema::new(fields)), &GroupOrdering::None)?)
     }
 
-    /// Encodes the values of [`Self::order_exprs`] as bytes that compare as the rows do.
-    pub(super) fn converter(&self, schema: &Schema) -> Result<RowConverter> {
-        let field = |key: &PhysicalSortExpr| Ok(SortField::new_with_options(key.expr.data_type(schema)?, key.options));
-        Ok(RowConverter::new(self.order_by.iter().map(field).collect::<Result<_>>()?)?)
-    }
-
-    pub(super) fn order_exprs(&self) -> Vec<PhysicalExprRef> {
-        self.order_by.iter().map(|key| Arc::clone(&key.expr)).collect()
-    }
-
     /// The rows in the order in which to give them, unless a partition is too large to sort here.
     async fn order(&self, held: &HeldRows) -> Result<Option<Vec<u32>>> {
-        let (mut groups, converter) = (self.partitions(held.schema())?, self.converter(held.schema())?);
-        let (mut keys, mut ids, mut batch_ids) = (converter.empty_rows(0, 0), Vec::new(), Vec::new());
+        let (mut groups, encoder) = (self.partitions(held.schema())?, KeyEncoder::new(&self.order_by, held.schema())?);
+        let (mut keys, mut ids, mut batch_ids) = (encoder.no_rows(), Vec::new(), Vec::new());
         for batch in held.batches() {
             groups.intern(&evaluate_all(&self.partition_by, batch)?, &mut batch_ids)?;
             ids.extend(batch_ids.iter().map(|id| *id as u32));
             if !self.order_by.is_empty() {
-                converter.append(&mut keys, &evaluate_all(&self.order_exprs(), batch)?)?;
+                encoder.append(&mut keys, batch)?;
             }
             tokio::task::consume_budget().await;
         }
@@ -82,7 +70,7 @@ impl WindowKeys {
         for end in ends.into_iter().filter(|_| !self.order_by.is_empty()) {
             let rows = &mut order[std::mem::replace(&mut start, end)..end];
             entries.clear();
-            entries.extend(rows.iter().map(|row| (prefix(key(*row)), *row)));
+            entries.extend(rows.iter().map(|row| (short_prefix(key(*row)), *row)));
             entries.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(key(b.1))));
             rows.iter_mut().zip(&entries).for_each(|(row, entry)| *row = entry.1);
             since_pause += rows.len();
@@ -107,18 +95,14 @@ impl WindowKeys {
             Collected::TooMany(batches) => batches,
         };
         let keys = self.partition_by.into_iter().map(PhysicalSortExpr::new_default).chain(self.order_by);
-        let order = LexOrdering::new(keys).ok_or_else(|| error!(INTERNAL_ERROR, "a window has no keys"))?;
-        let sort: Plan = Arc::new(SortExec::new(order, once(batches, input.schema())));
-        read(&sort, 0, shared_among(threads, context))
+        let keys = LexOrdering::new(keys).ok_or_else(|| error!(INTERNAL_ERROR, "a window has no keys"))?;
+        Ok(Order { keys, fetch: None }.sort_batches(batches, input.schema(), threads, context))
     }
 }
 
-/// The first bytes of `key`, as numbers that compare as those do.
-fn prefix(key: &[u8]) -> (u64, u32) {
-    let mut bytes = [0; 16];
-    let length = key.len().min(bytes.len());
-    bytes[..length].copy_from_slice(&key[..length]);
-    let number = u128::from_be_bytes(bytes);
+/// Twelve bytes, which with the number of a row make an entry of sixteen.
+fn short_prefix(key: &[u8]) -> (u64, u32) {
+    let number = prefix(key);
     ((number >> 64) as u64, (number >> 32) as u32)
 }
 

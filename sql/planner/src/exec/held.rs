@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::{FieldRef, SchemaRef};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use drumlin_types::Result;
 use futures::{StreamExt, TryStreamExt};
 
-use super::{Batches, OperatorExec, batch_of, compacted};
+use super::{Batches, OperatorExec, batch_of, compacted, memory_limit};
 use crate::planning::Plan;
 
 /// One operator may hold one of so many parts of the memory limit. It copies its rows once more while it works.
@@ -55,10 +55,7 @@ impl HeldRows {
         context: &TaskContext,
         sharers: usize,
     ) -> Result<Collected> {
-        let bytes_max = match context.memory_pool().memory_limit() {
-            MemoryLimit::Finite(limit) => limit / MEMORY_SHARES / sharers,
-            _ => usize::MAX,
-        };
+        let bytes_max = memory_limit(context) / MEMORY_SHARES / sharers;
         let (mut held, mut rows) = (Self::new(stream.schema(), context), 0);
         let mut rest = compacted(stream, context);
         while let Some(batch) = rest.try_next().await? {

@@ -10,12 +10,10 @@ use arrow::compute::{SortOptions, concat};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::execution::TaskContext;
-
 use datafusion::physical_expr::{LexOrdering, Partitioning, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{HashJoinExecBuilder, PartitionMode, SortMergeJoinExec};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
 use drumlin_types::{Error, Result, error};
 use futures::future::{BoxFuture, Shared};
@@ -23,8 +21,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 
 use super::held::Collected;
 use super::key_filter::{KeySummary, ScanFilter};
-use super::sort_share::shared_among;
-use super::{HeldRows, OperatorExec, evaluate_all, once, read, relabel};
+use super::{HeldRows, OperatorExec, Order, evaluate_all, once, read, relabel};
 use crate::planning::{Plan, with_stack};
 
 /// From this many rows on, the hash table is built in parts, on all threads.
@@ -59,7 +56,6 @@ impl KeyedJoin {
                 (choice.get_or_init(|| with_stack(choose().boxed()).shared()).clone(), Arc::clone(&join));
             let batches = async move {
                 let (plan, is_hashed) = choice.await?;
-                let context = if is_hashed { context } else { shared_among(2 * partitions, context) };
                 Ok::<_, Error>(read(&plan, partition, context)?.map(move |batch| {
                     relabel(&if is_hashed { batch? } else { batch?.project(&join.kept)? }, &join.schema)
                 }))
@@ -121,7 +117,7 @@ impl KeyedJoin {
         let [build, probe] = self.each_side(build, probe, |side, keys, partitions| {
             let order = LexOrdering::new(keys.iter().cloned().map(PhysicalSortExpr::new_default));
             let order = order.ok_or_else(|| error!(INTERNAL_ERROR, "a join has no keys"))?;
-            Ok(Arc::new(SortExec::new(order, partitioned(side, keys, partitions)?).with_preserve_partitioning(true)))
+            Ok(Order { keys: order, fetch: None }.sort(partitioned(side, keys, partitions)?, 2 * partitions))
         })?;
         let (on, filter, options) = (self.on.clone(), self.filter.clone(), vec![SortOptions::default(); self.on.len()]);
         Ok(Arc::new(SortMergeJoinExec::try_new(build, probe, on, filter, self.join_type, options, self.nulls)?))

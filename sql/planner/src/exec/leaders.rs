@@ -2,13 +2,14 @@
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::row::RowConverter;
+use arrow::row::Rows;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 use drumlin_types::Result;
 use futures::StreamExt;
 
+use super::keys::KeyEncoder;
 use super::{OperatorExec, WindowKeys, evaluate_all, read};
 use crate::planning::Plan;
 
@@ -32,15 +33,14 @@ pub(crate) fn leaders(input: Plan, keys: WindowKeys, ranks: Ranks) -> Plan {
         let mut leaders = Some(Leaders {
             ranks,
             groups: keys.partitions(&schema)?,
-            converter: keys.converter(&schema)?,
             best: Vec::new(),
             memory: MemoryConsumer::new("window leaders").register(context.memory_pool()),
         });
-        let (groups, order) = (keys.partition_by.clone(), keys.order_exprs());
+        let (groups, order) = (keys.partition_by.clone(), KeyEncoder::new(&keys.order_by, &schema)?);
         let narrow = move |batch: Result<RecordBatch>| {
             let batch = batch?;
             let Some(known) = leaders.as_mut().filter(|_| batch.num_rows() > 0) else { return Ok(batch) };
-            let (is_kept, has_room) = known.admit(&evaluate_all(&groups, &batch)?, &evaluate_all(&order, &batch)?)?;
+            let (is_kept, has_room) = known.admit(&evaluate_all(&groups, &batch)?, order.encode(&batch)?)?;
             leaders.take_if(|_| !has_room);
             Ok(filter_record_batch(&batch, &is_kept)?)
         };
@@ -52,7 +52,6 @@ pub(crate) fn leaders(input: Plan, keys: WindowKeys, ranks: Ranks) -> Plan {
 struct Leaders {
     ranks: Ranks,
     groups: Box<dyn GroupValues>,
-    converter: RowConverter,
     /// For each group, the sort keys of its best rows so far, in order.
     best: Vec<Vec<Vec<u8>>>,
     memory: MemoryReservation,
@@ -60,8 +59,8 @@ struct Leaders {
 
 impl Leaders {
     /// Which rows lead their groups, now that they have been seen. Also tells whether there is room to go on.
-    fn admit(&mut self, groups: &[ArrayRef], order: &[ArrayRef]) -> Result<(BooleanArray, bool)> {
-        let (keys, mut ids) = (self.converter.convert_columns(order)?, Vec::new());
+    fn admit(&mut self, groups: &[ArrayRef], keys: Rows) -> Result<(BooleanArray, bool)> {
+        let mut ids = Vec::new();
         self.groups.intern(groups, &mut ids)?;
         self.best.resize_with(self.groups.len(), Vec::new);
         let mut is_kept = Vec::with_capacity(ids.len());

@@ -1,4 +1,4 @@
-//! The operators that DataFusion lacks. Each is a function from input streams to a stream, inside one plan node.
+//! The operators that DataFusion lacks or cannot bound. Each is a function from input streams to a stream, inside one plan node.
 
 mod arrange;
 mod expand;
@@ -6,11 +6,12 @@ mod held;
 mod join;
 mod junction;
 mod key_filter;
+mod keys;
 mod lateral;
 mod leaders;
 mod recursion;
 mod series;
-mod sort_share;
+mod sort;
 mod window;
 
 use std::fmt;
@@ -20,9 +21,9 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result as PlanResult;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
-
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -42,6 +43,8 @@ pub(crate) use lateral::Lateral;
 pub(crate) use leaders::{Ranks, leaders};
 pub(crate) use recursion::recursion;
 pub(crate) use series::Series;
+pub use sort::SORT_CONSUMER;
+pub(crate) use sort::{Order, bound_heaps};
 pub(crate) use window::window;
 
 use crate::planning::{Plan, with_stack_for_stream};
@@ -142,6 +145,14 @@ impl ExecutionPlan for OperatorExec {
 
 fn read(plan: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
     Ok(plan.execute(partition, context)?.map_err(Error::from).boxed())
+}
+
+/// The most that the statement may reserve.
+fn memory_limit(context: &TaskContext) -> usize {
+    match context.memory_pool().memory_limit() {
+        MemoryLimit::Finite(limit) => limit,
+        _ => usize::MAX,
+    }
 }
 
 /// The same rows in batches that own their memory. A slice counts as all that it was cut from.

@@ -18,6 +18,9 @@ use futures::{StreamExt, TryStreamExt};
 use super::{Batches, HeldRows, OperatorExec, batch_of, evaluate_all, read};
 use crate::planning::Plan;
 
+/// Over more rows than this, other work and a cancellation get their turn before each function.
+const PAUSE_ROWS: usize = 1 << 15;
+
 /// Adds the results of `calls` to `input`, in which rows with equal `partition_by` come together and in their order.
 pub(crate) fn window(input: Plan, partition_by: Vec<PhysicalExprRef>, calls: Vec<Arc<dyn WindowExpr>>) -> Result<Plan> {
     let added = calls.iter().map(|call| Ok(call.field()?)).collect::<Result<Vec<_>>>()?;
@@ -79,7 +82,20 @@ impl Windows {
             self.open.push(batch)?;
         }
         let ended = std::mem::replace(&mut self.open, rest);
-        (ended.row_count() > 0).then(|| self.compute(&concat_batches(ended.schema(), ended.batches())?)).transpose()
+        if ended.row_count() == 0 {
+            return Ok(None);
+        }
+        let rows = concat_batches(ended.schema(), ended.batches())?;
+        let partitions: Vec<_> =
+            self.partitions(&rows)?.into_iter().map(|range| rows.slice(range.start, range.len())).collect();
+        let mut columns = rows.columns().to_vec();
+        for call in &self.calls {
+            if rows.num_rows() > PAUSE_ROWS {
+                tokio::task::yield_now().await;
+            }
+            columns.push(evaluate(call.as_ref(), &partitions)?);
+        }
+        batch_of(&self.schema, columns, rows.num_rows()).map(Some)
     }
 
     fn partitions(&self, rows: &RecordBatch) -> Result<Vec<std::ops::Range<usize>>> {
@@ -88,15 +104,9 @@ impl Windows {
         }
         Ok(partition(&evaluate_all(&self.partition_by, rows)?)?.ranges())
     }
+}
 
-    fn compute(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let partitions: Vec<_> =
-            self.partitions(rows)?.into_iter().map(|range| rows.slice(range.start, range.len())).collect();
-        let mut columns = rows.columns().to_vec();
-        for call in &self.calls {
-            let results = partitions.iter().map(|rows| call.evaluate(rows)).collect::<Result<Vec<ArrayRef>, _>>()?;
-            columns.push(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
-        }
-        batch_of(&self.schema, columns, rows.num_rows())
-    }
+fn evaluate(call: &dyn WindowExpr, partitions: &[RecordBatch]) -> Result<ArrayRef> {
+    let results = partitions.iter().map(|rows| call.evaluate(rows)).collect::<Result<Vec<ArrayRef>, _>>()?;
+    Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
 }

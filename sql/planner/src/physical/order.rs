@@ -9,43 +9,37 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Limit, Operator, Sort, SortExpr
 use datafusion::physical_expr::{LexOrdering, Partitioning, PhysicalSortExpr};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-
 use datafusion::physical_planner::create_window_expr_with_name;
 use drumlin_types::{Result, bail};
 
 use super::reach::Reach;
 use super::{Flow, Needed, no_rows};
-use crate::exec::{self, Ranks, WindowKeys};
+use crate::exec::{self, Order, Ranks, WindowKeys};
 use crate::logical::conjuncts;
-use crate::planning::Planning;
+use crate::planning::{Plan, Planning};
 
-/// The most rows that a sort keeps in a heap, which cannot spill.
+/// The most rows that DataFusion's top-k keeps in its heap, which cannot spill.
 const TOP_K_ROWS_MAX: usize = 100_000;
 
 /// The most rows of each partition that are picked out before a window sorts them.
 const LEADING_ROWS_MAX: i64 = 100;
 
 impl Flow {
-    /// Sorts each partition by itself.
-    fn sorted_apart(self, keys: Vec<PhysicalSortExpr>, fetch: Option<usize>) -> Result<Self> {
-        let Some(ordering) = LexOrdering::new(keys) else { return Ok(self) };
-        self.then(|input| {
-            Ok(Arc::new(SortExec::new(ordering, input).with_preserve_partitioning(true).with_fetch(fetch)))
-        })
-    }
-
     fn sorted(self, keys: Vec<PhysicalSortExpr>, fetch: Option<usize>) -> Result<Self> {
+        let Some(keys) = LexOrdering::new(keys) else { return Ok(Self { is_ordered: true, ..self.gathered() }) };
         // A top-k must sit right on the scan, which then reads little.
         let input = if self.is_large() || fetch.is_some() { self } else { self.gathered() };
-        let mut sorted = input.sorted_apart(keys.clone(), fetch)?;
-        if sorted.partitions() > 1
-            && let Some(ordering) = LexOrdering::new(keys)
-        {
-            sorted =
-                sorted.then(|input| Ok(Arc::new(SortPreservingMergeExec::new(ordering, input).with_fetch(fetch))))?;
-        }
-        Ok(Self { is_ordered: true, ..sorted.gathered() })
+        let (order, partitions) = (Order { keys, fetch }, input.partitions());
+        Self { is_ordered: true, ..input }.then(|input| {
+            let runs: Plan = match fetch {
+                Some(..=TOP_K_ROWS_MAX) => {
+                    let top = SortExec::new(order.keys.clone(), input);
+                    Arc::new(top.with_preserve_partitioning(true).with_fetch(fetch))
+                }
+                _ => order.clone().sort(input, partitions),
+            };
+            Ok(if partitions == 1 { runs } else { order.merge(runs) })
+        })
     }
 }
 
@@ -63,7 +57,7 @@ impl Planning {
     pub(super) async fn sort(&self, sort: &Sort, needed: &Needed<'_>, fetch: Option<usize>) -> Result<Flow> {
         let input = self.lower(&sort.input, &needed.clone().and(sort.expr.iter().map(|key| &key.expr)), None).await?;
         let keys = self.sort_keys(&sort.expr, &input)?;
-        input.sorted(keys, fetch.filter(|fetch| (1..=TOP_K_ROWS_MAX).contains(fetch)))?.trimmed(needed)
+        input.sorted(keys, fetch.filter(|fetch| *fetch > 0))?.trimmed(needed)
     }
 
     pub(super) async fn limit(&self, limit: &Limit, needed: &Needed<'_>, wanted: Option<usize>) -> Result<Flow> {
