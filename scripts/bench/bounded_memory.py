@@ -4,7 +4,8 @@
 usage: bounded_memory.py BINARY LOGS.parquet [--copies N] [--limit-mib 1024]
 
 make_logs.py writes the file. With --copies, it is loaded that many times in one statement, and each copy's messages
-get a suffix, so that they stay distinct. The run fails where the peak is more than a quarter over the limit.
+get a suffix, so that they stay distinct. Each step prints its time and peak as it ends. The run fails where a step
+fails, or the peak is more than a quarter over the limit.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import time
 import tomllib
 from pathlib import Path
 
+import psycopg
 from launch import launch
 
 MIB = 1 << 20
@@ -38,26 +40,32 @@ def main() -> None:
             ", ".join(f"message || ' {n}'" if n and c == "message" else c for c in names) for n in range(args.copies)
         ]
         load = f"INSERT INTO {table} " + " UNION ALL ".join(f"SELECT {columns} FROM {source}" for columns in copies)
-        highest = 0
+        highest, has_failed = 0, False
 
         def step(name: str, sql: str) -> int:
-            nonlocal highest
+            nonlocal highest, has_failed
+            print(f"{name:18}", end="", flush=True)
             start = time.perf_counter()
-            cursor = conn.execute(sql.encode())
-            rows = cursor.fetchall() if cursor.description else []
+            try:
+                cursor = conn.execute(sql.encode())
+                count, outcome = cursor.rowcount, str(cursor.fetchall() if cursor.description else cursor.statusmessage)
+            except psycopg.Error as error:
+                count, outcome, has_failed = 0, f"failed with {error.sqlstate}: {error}", True
             seconds, peak = time.perf_counter() - start, server.peak_bytes()
             highest = max(highest, peak)
-            print(f"{name:18}{seconds:8.1f} s{peak / MIB:8.0f} MiB   {rows or cursor.statusmessage}", flush=True)
-            return cursor.rowcount
+            print(f"{seconds:8.1f} s{peak / MIB:8.0f} MiB   {outcome}", flush=True)
+            return count
 
         rows = step("load", load)
+        if has_failed:
+            sys.exit(1)
         step("OPTIMIZE FINAL", f"OPTIMIZE TABLE {table} FINAL")
         step("GROUP BY message", f"SELECT count(*), sum(c) FROM (SELECT count(*) AS c FROM {table} GROUP BY message) g")
         # The offset makes the server sort every row, and spares this script from receiving them.
         sort = f"SELECT event_time, left(message, 30) FROM {table} ORDER BY message, event_time OFFSET {rows - 1}"
         step("ORDER BY message", sort)
     print(f"{rows} rows: a peak of {highest / MIB:.0f} MiB under a limit of {args.limit_mib} MiB")
-    sys.exit(highest > args.limit_mib * MIB * 1.25)
+    sys.exit(has_failed or highest > args.limit_mib * MIB * 1.25)
 
 
 if __name__ == "__main__":
