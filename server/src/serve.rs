@@ -51,7 +51,7 @@ pub fn serve(flags: ServeFlags) -> Result<()> {
 pub fn socket_runtime() -> io::Result<Runtime> {
     let mut builder = runtime::Builder::new_multi_thread();
     builder.worker_threads(thread::available_parallelism().map_or(1, usize::from) + SPARE_SOCKET_THREADS);
-    builder.thread_name("socket").thread_stack_size(STACK_BYTES).on_thread_stop(drumlin_heap::report);
+    builder.thread_name("socket").thread_stack_size(STACK_BYTES);
     let runtime = builder.enable_all().build()?;
     // While the thread that polls the sockets computes, such as a constant, tokio wakes no other to take its place.
     let handle = runtime.handle().clone();

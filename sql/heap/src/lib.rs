@@ -2,7 +2,8 @@
 //!
 //! Operators reserve memory by estimate, and syntax trees, kernels and libraries do not reserve at all. These counts
 //! are the truth behind those estimates: they let the server refuse or stop one statement before the kernel kills the
-//! process. A thread reports only after every `REPORT_BYTES`, so an allocation costs one thread-local addition.
+//! process. A thread reports only after every `REPORT_BYTES` and when it ends, so an allocation costs one thread-local
+//! addition.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
@@ -13,14 +14,28 @@ use std::sync::atomic::{AtomicIsize, AtomicUsize};
 use mimalloc::MiMalloc;
 
 const REPORT_BYTES: usize = 256 << 10;
+/// A count that starts here makes the next allocation report. It does until [`Exit`] is in place, and after it has run.
+const ALWAYS_DUE: isize = isize::MAX / 2;
 
 static TOTAL: Account = Account::new();
 static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 thread_local! {
-    // Neither has a destructor, so the allocator can use them at any point in a thread's life.
-    static UNREPORTED: Cell<isize> = const { Cell::new(0) };
+    // These three have no destructor, so the allocator can use them at any point in a thread's life.
+    static COUNT: Cell<isize> = const { Cell::new(ALWAYS_DUE) };
+    static COUNT_START: Cell<isize> = const { Cell::new(ALWAYS_DUE) };
     static CHARGED: Cell<*const Account> = const { Cell::new(ptr::null()) };
+    // The standard library registers its destructor without calling the global allocator.
+    static EXIT: Exit = const { Exit };
+}
+
+/// Makes a thread's last report. Without it, each thread that comes and goes would leave the total wrong for good.
+struct Exit;
+
+impl Drop for Exit {
+    fn drop(&mut self) {
+        report();
+    }
 }
 
 /// Bytes allocated and not yet freed. Zero unless [`CountingAllocator`] is the global allocator.
@@ -46,9 +61,14 @@ pub fn trim() {
     mi_collect(true);
 }
 
-/// Reports what the calling thread has not yet. A thread that comes and goes must call it last.
+/// Reports what the calling thread has not yet.
+#[inline(never)]
 pub fn report() {
-    let bytes = UNREPORTED.replace(0);
+    let bytes = COUNT.replace(0).wrapping_sub(COUNT_START.replace(0));
+    if EXIT.try_with(|_| ()).is_err() {
+        COUNT.set(ALWAYS_DUE);
+        COUNT_START.set(ALWAYS_DUE);
+    }
     if bytes != 0 {
         TOTAL.0.fetch_add(bytes, Relaxed);
         // SAFETY: the pointer is null, or `Account::charge` is on this thread's stack and borrows the account.
@@ -96,8 +116,8 @@ pub struct CountingAllocator;
 /// A layout's size never exceeds `isize::MAX`.
 #[inline]
 fn count(allocated: usize, freed: usize) {
-    let bytes = UNREPORTED.get().wrapping_add(allocated as isize - freed as isize);
-    UNREPORTED.set(bytes);
+    let bytes = COUNT.get().wrapping_add(allocated as isize - freed as isize);
+    COUNT.set(bytes);
     if bytes.unsigned_abs() >= REPORT_BYTES {
         report();
     }
@@ -140,7 +160,7 @@ mod tests {
     static ALLOCATOR: CountingAllocator = CountingAllocator;
 
     #[test]
-    fn accounts_nest_and_follow_growth_and_release() {
+    fn accounts_and_the_total_follow_growth_and_release() {
         let (outer, inner) = (Account::new(), Account::new());
         let (mut kept, other) = outer.charge(|| (vec![1_u8; 1000], inner.charge(|| vec![0_u8; 5 << 20])));
         assert_eq!((outer.bytes(), inner.bytes()), (1000, 5 << 20));
@@ -151,5 +171,12 @@ mod tests {
         assert!(has_room(1 << 20) && !has_room(4 << 20));
         inner.charge(|| drop(black_box(other)));
         assert!(inner.bytes() == 0 && has_room(4 << 20));
+
+        // Each thread frees too little for a report before it ends.
+        for _ in 0..100 {
+            let block = vec![1_u8; REPORT_BYTES / 2];
+            assert!(std::thread::spawn(move || drop(black_box(block))).join().is_ok());
+        }
+        assert!(used() < 4 * REPORT_BYTES, "{} bytes are counted", used());
     }
 }
