@@ -1,5 +1,6 @@
 //! What happens to the metadata before the first session starts.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use drumlin_catalog::{
@@ -16,8 +17,8 @@ use crate::ddl::erase_relation;
 const LOGIN_SECRET_KEY: &[u8] = b"login_secret";
 const PASSWORD_LENGTH: usize = 24;
 
-/// Fills a new folder, or clears an old one of temporary tables. Gives the folder's secret, and the password of
-/// `postgres` if one had to be made.
+/// Fills a new folder, or clears an old one of temporary tables and of the counters of sequences that were rolled
+/// back. Gives the folder's secret, and the password of `postgres` if one had to be made.
 pub(crate) fn prepare(store: &Store, password: Option<String>) -> Result<(Arc<[u8]>, Option<String>)> {
     let mut transaction = store.begin();
     let metadata = transaction.metadata();
@@ -43,6 +44,9 @@ pub(crate) fn prepare(store: &Store, password: Option<String>) -> Result<(Arc<[u
         remove(&mut transaction, schema.oid);
     }
     transaction.commit_blocking().map_err(store_error)?;
+    let sequences = catalog.objects().filter_map(|object| catalog.relation(object.oid())?.as_sequence());
+    let counters: HashSet<_> = sequences.map(|sequence| sequence.counter).collect();
+    store.retain_counters(|id| counters.contains(&id));
     Ok((secret, generated))
 }
 

@@ -165,6 +165,8 @@ impl Server {
             return Ok(known.clone());
         }
         if !Arc::ptr_eq(self.store.version().metadata(), metadata) {
+            // A definition that was rolled back is in no catalog any more, and no commit need come to clear it away.
+            self.tables.retain(|_, table| Arc::strong_count(&table.relation) > 1);
             return Ok(Arc::new(Catalog::load(metadata, Some(hint.unwrap_or(&shared)))?));
         }
         let catalog = Arc::new(Catalog::load(metadata, Some(&shared))?);

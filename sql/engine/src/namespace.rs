@@ -8,7 +8,7 @@ use drumlin_types::{Error, Result, bail, error};
 use crate::handle::SessionHandle;
 use crate::settings::Settings;
 
-/// A session keeps it until one of the three changes, and so do the plans that were bound in it.
+/// A session keeps it until one of the three changes. The plans that were bound in it are good for as long.
 pub(crate) struct Namespace {
     pub catalog: Arc<Catalog>,
     pub database: Oid,

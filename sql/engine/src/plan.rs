@@ -1,6 +1,6 @@
 //! Bound statements, which can be kept and run again.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
@@ -35,7 +35,8 @@ pub(crate) struct Plan {
     pub body: Body,
     /// It rests on something outside the catalog, such as a list of files, and so grows stale.
     pub reads_outside: bool,
-    namespace: Arc<Namespace>,
+    /// Weak, so that a plan that is stale and never run again does not keep a whole catalog alive.
+    namespace: Weak<Namespace>,
 }
 
 pub(crate) enum Body {
@@ -81,11 +82,11 @@ impl Plan {
             _ => (declared, None, Body::Unbound),
         };
         let reads_outside = scope.activity.outside_reads() != outside_reads;
-        Ok(Self { parameter_types, columns, body, reads_outside, namespace: scope.namespace.clone() })
+        Ok(Self { parameter_types, columns, body, reads_outside, namespace: Arc::downgrade(&scope.namespace) })
     }
 
     pub fn is_bound_in(&self, scope: &Scope) -> bool {
-        Arc::ptr_eq(&self.namespace, &scope.namespace)
+        std::ptr::eq(self.namespace.as_ptr(), Arc::as_ptr(&scope.namespace))
     }
 
     pub fn written_tables(&self) -> &[Oid] {

@@ -51,6 +51,12 @@ impl Counters {
         value as u32
     }
 
+    /// Forgets the counters that are not `is_wanted`, but never the one that gives ids.
+    pub fn retain(&mut self, is_wanted: impl Fn(u32) -> bool) {
+        let forgotten = self.values.extract_if(.., |&id, _| id != ID_COUNTER && !is_wanted(id));
+        self.unlogged.extend(forgotten.map(|(id, _)| id));
+    }
+
     pub fn take_unlogged(&mut self) -> Vec<Change> {
         let ids = std::mem::take(&mut self.unlogged);
         ids.into_iter().map(|id| Change::SetCounter { id, counter: self.get(id) }).collect()

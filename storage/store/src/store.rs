@@ -194,6 +194,11 @@ impl Store {
         Ok(counter)
     }
 
+    /// Forgets the counters of [`Self::update_counter`] that are not `is_wanted`. Call it while no transaction is open.
+    pub fn retain_counters(&self, is_wanted: impl Fn(u32) -> bool) {
+        self.shared.counters.lock().retain(is_wanted);
+    }
+
     pub fn resources(&self) -> &Resources {
         &self.shared.options.resources
     }

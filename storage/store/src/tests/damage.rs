@@ -9,7 +9,7 @@ use drumlin_part::LocalDisk;
 use tempfile::TempDir;
 
 use super::{Contents, contents, insert, load, numbered, pairs};
-use crate::{Error, Options, Result, Store, check};
+use crate::{Counter, Error, Options, Result, Store, check};
 
 fn open(folder: &Path) -> Result<Store> {
     super::open(folder, Arc::new(LocalDisk))
@@ -173,4 +173,21 @@ async fn a_backup_opens_with_the_same_rows_and_counters() {
     let copy = open(target.path()).unwrap();
     assert_eq!(contents(&copy), expected);
     assert!(copy.allocate_id() > id);
+}
+
+#[test]
+fn a_counter_that_is_forgotten_stays_so_and_ids_go_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    let (ids, counter) = ([store.allocate_id(), store.allocate_id()], Counter { value: 7, is_used: true });
+    for id in ids {
+        store.update_counter(id, |_| Ok::<_, Error>(counter)).unwrap();
+    }
+    add_table(&store, 1);
+    store.retain_counters(|id| id == ids[0]);
+    add_table(&store, 2);
+    drop(store);
+    let store = open(folder.path()).unwrap();
+    assert_eq!(ids.map(|id| store.counter(id)), [Some(counter), None]);
+    assert!(store.allocate_id() > ids[1]);
 }
