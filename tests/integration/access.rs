@@ -283,3 +283,20 @@ fn sessions_are_cancelled_and_ended_by_those_who_may() {
     assert!(bob.try_rows("SELECT 1").is_err());
     assert_eq!(ann.text("SELECT pg_cancel_backend(0)"), "f");
 }
+
+#[test]
+fn a_revoke_from_the_owner_is_refused() {
+    let (_server, mut admin, mut ann) = start();
+    admin.run("REVOKE ALL ON pay FROM postgres; ALTER TABLE pay OWNER TO ann; CREATE SCHEMA own AUTHORIZATION ann");
+    for sql in [
+        "REVOKE DELETE ON pay FROM ann",
+        "REVOKE ALL ON ALL TABLES IN SCHEMA public FROM PUBLIC, ann",
+        "REVOKE CREATE ON SCHEMA own FROM ann",
+        "ALTER DEFAULT PRIVILEGES FOR ROLE ann REVOKE DELETE ON TABLES FROM ann",
+    ] {
+        assert_eq!([admin.refusal(sql), ann.refusal(sql)], ["0A000"; 2], "{sql}");
+    }
+    // These take nothing from an owner in PostgreSQL either.
+    ann.run("REVOKE GRANT OPTION FOR DELETE ON pay FROM ann; REVOKE SELECT (salary) ON pay FROM ann");
+    ann.run("ALTER DEFAULT PRIVILEGES IN SCHEMA own REVOKE DELETE ON TABLES FROM ann");
+}

@@ -125,6 +125,9 @@ impl Change<'_> {
             }
             let is_for_whole = privilege.columns.is_empty();
             if is_for_whole {
+                if grantor == owner {
+                    self.spare_owner(scope, owner)?;
+                }
                 self.edit(acl, owner, grantor, wanted & allowed)?;
             }
             // Revoking on a table revokes on its columns too.
@@ -136,6 +139,21 @@ impl Change<'_> {
             }
         }
         Ok(())
+    }
+
+    /// An owner's privileges are not stored, so they cannot be taken. A superuser would keep its access in any case,
+    /// and PostgreSQL's dumps have such statements.
+    fn spare_owner(&self, scope: &Scope, owner: Oid) -> Result<()> {
+        if !self.statement.revoke || self.statement.grant_option || !self.grantees.contains(&owner) {
+            return Ok(());
+        }
+        let name = scope.role_name(owner);
+        if scope.catalog.role(owner).is_some_and(|role| role.superuser) {
+            scope.session.notify(Severity::Warning, error!(WARNING, "the owner, \"{name}\", keeps all privileges"));
+            return Ok(());
+        }
+        Err(error!(FEATURE_NOT_SUPPORTED, "revoking privileges from the owner, \"{name}\", is not supported")
+            .with_hint("Make another role the owner, and grant this one what it needs."))
     }
 
     fn edit(&self, acl: &mut Acl, owner: Oid, grantor: Oid, privileges: Privileges) -> Result<()> {
@@ -175,6 +193,9 @@ impl Change<'_> {
             let creator = lock_role(cx, creator, false).await?;
             if !cx.scope.authority.acts_as(creator) {
                 bail!(INSUFFICIENT_PRIVILEGE, "permission denied to change default privileges");
+            }
+            if schemas.contains(&None) {
+                self.spare_owner(&cx.scope, creator)?;
             }
             change_defaults(cx, |defaults| {
                 for &schema in &schemas {
