@@ -86,7 +86,8 @@ impl SessionHooks for Scope {
     fn current_value(&self, sequence: Option<&str>) -> Result<i64> {
         let relation = sequence.map(|name| self.sequence(name, Privileges::USAGE | Privileges::SELECT)).transpose()?;
         let drawn = self.session.sequences.lock();
-        let oid = relation.as_ref().map(|relation| relation.oid).or(drawn.last_sequence);
+        let last = drawn.last_sequence.filter(|last| self.catalog.relation(*last).is_some());
+        let oid = relation.as_ref().map(|relation| relation.oid).or(last);
         oid.and_then(|oid| drawn.current.get(&oid)).copied().ok_or_else(|| {
             let what =
                 relation.map_or("lastval".to_owned(), |relation| format!("currval of sequence \"{}\"", relation.name));

@@ -307,7 +307,7 @@ impl Draft {
         let term_uses = |term: &Term| uses(&term.expression);
         let needed_by =
             |what: &str| error!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot drop column {name} because {what} uses it");
-        self.relation.columns.remove(position);
+        let number = self.relation.columns.remove(position).number;
         for other in &self.relation.columns {
             if let Some(ColumnValue::Default(expression) | ColumnValue::Generated(expression)) = &other.value
                 && uses(expression)
@@ -327,7 +327,9 @@ impl Draft {
         }
         table.checks.retain(|check| !uses(&check.condition));
         table.indexes.retain(|index| {
-            !index.terms.iter().any(term_uses) && !index.predicate().is_some_and(|predicate| uses(&predicate.condition))
+            !index.terms.iter().any(term_uses)
+                && !matches!(&index.origin, IndexOrigin::Postgres { include, .. } if include.contains(&number))
+                && !index.predicate().is_some_and(|predicate| uses(&predicate.condition))
         });
         Ok(())
     }
