@@ -23,12 +23,15 @@ impl Client {
                 Frontend::CopyData(data) => self.wait_for(copy.send(data.data)).await?,
                 Frontend::CopyDone(_) => return self.wait_for(copy.finish()).await,
                 Frontend::CopyFail(fail) => {
-                    return Err(error!(QUERY_CANCELED, "COPY from stdin failed: {}", fail.message).into());
+                    return Err(copy.fail(error!(QUERY_CANCELED, "COPY from stdin failed: {}", fail.message)).into());
                 }
                 // Clients send these with the statement, before they can know that it is a COPY.
                 Frontend::Flush(_) | Frontend::Sync(_) => {}
                 Frontend::Terminate(_) => return Err(Stop::Disconnected),
-                _ => return Err(error!(PROTOCOL_VIOLATION, "unexpected message type during COPY from stdin").into()),
+                _ => {
+                    let error = error!(PROTOCOL_VIOLATION, "unexpected message type during COPY from stdin");
+                    return Err(copy.fail(error).into());
+                }
             }
         }
     }

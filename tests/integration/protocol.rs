@@ -245,6 +245,9 @@ fn copy_in_and_out() {
     wire.bind("", "COPY t FROM STDIN").execute("", 0).send("S", &[]).send("d", &[b"x\n"]).send("c", &[]);
     assert_eq!(wire.sync(), "12GE(22P02)Z(I)");
     assert_eq!(wire.query("COPY t TO STDOUT").ready(), "HddcCZ(I)");
+    let failures =
+        "SELECT sqlstate FROM system.query_log WHERE query = 'COPY t FROM STDIN' AND sqlstate <> '' ORDER BY 1";
+    assert_eq!(server.connect().text(failures), "22P02\n57014");
 }
 
 #[test]

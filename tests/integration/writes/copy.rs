@@ -128,3 +128,23 @@ fn a_copy_that_is_abandoned_or_rolled_back_loads_nothing() {
     assert_eq!(client.number("SELECT count(*) FROM t"), 0);
     super::wait_until(|| super::files_in(&server, "parts").is_empty());
 }
+
+#[test]
+fn a_default_that_reads_other_columns_is_computed_or_refused() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE TABLE t (a Int32, b Int32 DEFAULT a + 1, c Nullable(Int32) DEFAULT a + 2) ENGINE = MergeTree ORDER BY a");
+    let statement = "COPY t FROM STDIN (FORMAT csv, DEFAULT '?')";
+    assert_eq!(copy_in(&mut client, statement, b"1,?,\n", 100), Ok(1));
+    assert!(copy_in(&mut client, statement, b"2,0,?\n", 100).unwrap_err().starts_with("0A000"));
+    assert_eq!(client.text("TABLE t"), "1|2|");
+}
+
+#[test]
+fn many_lines_that_end_in_a_carriage_return_come_in_one_message() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE TABLE t (n int); SET statement_timeout = '60s'");
+    let data = b"1234567\r".repeat(1_000_000);
+    assert_eq!(copy_in(&mut client, "COPY t FROM STDIN", &data, data.len()), Ok(1_000_000));
+}

@@ -30,6 +30,15 @@ pub(super) fn is_generated(column: &Column) -> bool {
     matches!(column.value, Some(ColumnValue::Generated(_)))
 }
 
+/// A default that reads other columns is asked for with a NULL, which only some columns replace.
+pub(super) fn require_late_default(column: &Column) -> Result<()> {
+    if is_generated(column) || column.nulls == Nulls::Replaced {
+        return Ok(());
+    }
+    Err(error!(FEATURE_NOT_SUPPORTED, "the default of column \"{}\" depends on other columns", column.name)
+        .with_hint("Leave the column out, in place of writing DEFAULT."))
+}
+
 /// The threads of a load share one.
 pub(super) struct Completer {
     pub run: Arc<Run>,

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use drumlin_binder::{Binder, Rows, ident_name, object_name, plan};
-use drumlin_catalog::{ColumnValue, Nulls, Privileges};
+use drumlin_catalog::{ColumnValue, Privileges};
 use drumlin_functions::Typed;
 use drumlin_types::{Error, Result, bail, error};
 use sqlparser::ast;
 
 use crate::scope::Scope;
 use crate::table::OpenTable;
-use crate::write::complete::is_generated;
+use crate::write::complete::{is_generated, require_late_default};
 
 pub(super) struct Target {
     pub table: Arc<OpenTable>,
@@ -93,11 +93,7 @@ impl Target {
         if !default.expr.any_column_refs() {
             return Ok(default.clone());
         }
-        if !is_generated(column) && column.nulls != Nulls::Replaced {
-            let name = &column.name;
-            let error = error!(FEATURE_NOT_SUPPORTED, "the default of column \"{name}\" depends on other columns");
-            return Err(error.with_hint("Leave the column out, in place of writing DEFAULT."));
-        }
+        require_late_default(column)?;
         Ok(Typed::new(lit(ScalarValue::try_from(column.ty.arrow())?), column.ty.clone()))
     }
 

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::options::{Header, Options, Syntax};
 use super::records::{Chunk, next_binary_field};
-use crate::write::complete::{Completer, shorten};
+use crate::write::complete::{Completer, require_late_default, shorten};
 use crate::write::run::Compiled;
 
 /// The threads of one COPY share it.
@@ -256,9 +256,11 @@ impl Decoder {
 
     fn with_defaults(&self, position: usize, column: ArrayRef, defaulted: &[usize]) -> Result<ArrayRef> {
         let (table, default) = (&self.completer.table, &self.completer.table.defaults[position].expr);
-        // A default that depends on other columns takes the place of the NULL later.
-        if defaulted.is_empty() || default.any_column_refs() {
+        if defaulted.is_empty() {
             return Ok(column);
+        }
+        if default.any_column_refs() {
+            return require_late_default(&table.relation.columns[position]).map(|()| column);
         }
         let defaults = self.completer.run.compile(default, &table.schema)?.evaluate(&[], defaulted.len())?;
         let mut picks = (0..column.len()).map(|row| (0, row)).collect_vec();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::logical_expr::Expr;
 use drumlin_scan::store_error;
-use drumlin_types::{Result, error};
+use drumlin_types::{Error, Result, error};
 use tokio::task::JoinHandle;
 
 use super::decode::{Decoded, Decoder};
@@ -74,13 +74,19 @@ impl CopyIn {
         };
         let Some(chunk) = pushed.transpose() else { return Ok(()) };
         let activity = state.cx.scope.activity.clone();
-        activity.guard(state.accept(chunk)).await
+        activity.guard(state.accept(chunk)).await.inspect_err(|error| activity.fail(error))
     }
 
     /// Returns the command's tag.
     pub async fn finish(self) -> Result<String> {
         let activity = self.0.cx.scope.activity.clone();
-        activity.guard(self.0.finish()).await
+        activity.guard(self.0.finish()).await.inspect_err(|error| activity.fail(error))
+    }
+
+    /// Ends the COPY for a reason of the client's, which goes to the query log.
+    pub fn fail(self, error: Error) -> Error {
+        self.0.cx.scope.activity.fail(&error);
+        error
     }
 }
 

@@ -90,12 +90,13 @@ impl Splitter {
     pub fn cut(&mut self, is_last: bool) -> Result<Chunk> {
         let mut records = vec![];
         let mut start = if self.has_begun { 0 } else { self.preamble(is_last)? };
+        let has_line_feed = self.syntax != Syntax::Binary && memchr::memchr(b'\n', &self.buffer).is_some();
         while self.has_begun && !self.has_ended && start < self.buffer.len() {
             let rest = &self.buffer[start..];
             let found = if self.syntax == Syntax::Binary {
                 find_binary(rest, is_last)?
             } else {
-                self.find_line(rest, is_last)?
+                self.find_line(rest, is_last, has_line_feed)?
             };
             match found {
                 Found::Record { length, ending, lines } => {
@@ -135,7 +136,7 @@ impl Splitter {
     }
 
     /// A line ends at LF or CRLF, or at a CR in input that has no LF.
-    fn find_line(&self, bytes: &[u8], is_last: bool) -> Result<Found> {
+    fn find_line(&self, bytes: &[u8], is_last: bool, has_line_feed: bool) -> Result<Found> {
         let is_csv = self.syntax == Syntax::Csv;
         let opener = if is_csv { self.quote } else { b'\\' };
         let (mut at, mut lines) = (0, 1);
@@ -151,7 +152,7 @@ impl Splitter {
                 (b'\n', _) => break (at, 1),
                 (b'\r', Some(b'\n')) => break (at, 2),
                 (b'\r', None) if !is_last => return Ok(Found::Partial),
-                (b'\r', _) if memchr::memchr(b'\n', &self.buffer).is_none() => break (at, 1),
+                (b'\r', _) if !has_line_feed => break (at, 1),
                 (b'\r', _) => return Err(stray_carriage_return(is_csv)),
                 _ if !is_csv => at += 2,
                 _ => match self.quoted_length(&bytes[at + 1..]) {
