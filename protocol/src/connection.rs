@@ -270,5 +270,5 @@ async fn unless_interrupted<T>(handle: &SessionHandle, wait: impl Future<Output 
 }
 
 fn terminated() -> Stop {
-    Stop::Fatal(error!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"))
+    Stop::Fatal(drumlin_engine::terminated())
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use bytes::Bytes;
-use drumlin_engine::{Outcome, Prepared, TransactionStatus};
+use drumlin_engine::{Outcome, Prepared, TransactionStatus, aborted};
 use drumlin_types::{ColumnReader, Error, Format, Result, Type, bail, error};
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
@@ -148,10 +148,7 @@ impl Connection {
                     }
                 }
             }
-            _ if session.status() == TransactionStatus::Failed => {
-                let message = "current transaction is aborted, commands ignored until end of transaction block";
-                return Err(error!(IN_FAILED_SQL_TRANSACTION, "{message}").into());
-            }
+            _ if session.status() == TransactionStatus::Failed => return Err(aborted().into()),
             PortalState::Reading(mut writer) => {
                 writer.resume();
                 writer

@@ -11,7 +11,6 @@ use futures::future::BoxFuture;
 
 use crate::Session;
 use crate::engine::Server;
-use crate::settings::Settings;
 
 /// The table setting that gives the seconds between two sweeps.
 pub(crate) const INTERVAL_SETTING: &str = "merge_with_ttl_timeout";
@@ -61,14 +60,8 @@ pub(crate) fn expire(server: &Arc<Server>, table: Oid) -> BoxFuture<'_, Result<(
     let sweep = async move {
         let catalog = server.latest_catalog()?;
         let Some(table) = catalog.relation(table) else { return Ok(()) };
-        let schema = catalog.schema(table.schema).filter(|schema| !schema.temporary);
-        let (Some(schema), Some(sql)) = (schema, delete_statement(&catalog, table)) else { return Ok(()) };
-        let settings = Settings::new(table.owner)?.with(&catalog, table.owner, "lock_timeout", LOCK_TIMEOUT)?;
-        let mut session = Session::start(server, schema.database, settings, None)?;
-        for statement in session.parse(&sql)? {
-            session.run(statement).await?;
-        }
-        session.sync().await
+        let Some(sql) = delete_statement(&catalog, table) else { return Ok(()) };
+        Session::run_as_owner(server, &catalog, table, ("lock_timeout", LOCK_TIMEOUT), &sql).await
     };
     sweep.boxed()
 }

@@ -44,6 +44,11 @@ pub struct Notice {
     pub report: Error,
 }
 
+/// What a session is told when the server ends it.
+pub fn terminated() -> Error {
+    error!(ADMIN_SHUTDOWN, "terminating connection due to administrator command")
+}
+
 pub struct SessionHandle {
     process_id: i32,
     secret: i32,
@@ -112,7 +117,7 @@ impl SessionHandle {
     pub(crate) fn terminate(&self) {
         self.terminated.cancel();
         if let Some(activity) = self.running() {
-            activity.stop(error!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"));
+            activity.stop(terminated());
         }
     }
 

@@ -10,7 +10,7 @@ use drumlin_types::{Error, Result, bail, error};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::activity::now_micros;
-use crate::handle::{SessionHandle, Severity};
+use crate::handle::{SessionHandle, Severity, terminated};
 use crate::settings::SettingsMark;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,8 @@ pub(crate) struct Transactions {
     number: u64,
 }
 
-pub(crate) fn aborted() -> Error {
+/// What a failed transaction block answers to a statement.
+pub fn aborted() -> Error {
     error!(IN_FAILED_SQL_TRANSACTION, "current transaction is aborted, commands ignored until end of transaction block")
 }
 
@@ -234,7 +235,7 @@ impl Transactions {
             tokio::select! {
                 biased;
                 () = transaction.throttle() => {}
-                () = self.session.terminated() => bail!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"),
+                () = self.session.terminated() => return Err(terminated()),
             }
         }
         transaction.commit().await.map_err(store_error)

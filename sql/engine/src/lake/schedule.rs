@@ -5,13 +5,11 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use drumlin_catalog::{Catalog, Materialized, Object, Oid, Relation};
-use drumlin_types::Result;
 use tokio::task::JoinHandle;
 
 use crate::Session;
 use crate::activity::now_micros;
 use crate::engine::Server;
-use crate::settings::Settings;
 
 /// How often views are looked at to see whether a refresh is due.
 const TICK: Duration = Duration::from_millis(200);
@@ -65,19 +63,9 @@ pub(crate) async fn refresh_views(server: Weak<Server>) {
 }
 
 async fn refresh(server: Arc<Server>, catalog: Arc<Catalog>, view: Arc<Relation>) {
-    if let Err(error) = run_as_owner(&server, &catalog, &view).await {
+    let sql = format!("REFRESH MATERIALIZED VIEW {}", catalog.qualified_name(view.schema, &view.name));
+    if let Err(error) = Session::run_as_owner(&server, &catalog, &view, ("log_queries", "off"), &sql).await {
         tracing::warn!(view = view.name, %error, "could not refresh the materialized view");
         server.lake.refreshes.entry(view.oid).or_default().failure = Some((now_micros(), error.message.clone()));
     }
-}
-
-async fn run_as_owner(server: &Arc<Server>, catalog: &Catalog, view: &Relation) -> Result<()> {
-    let Some(schema) = catalog.schema(view.schema) else { return Ok(()) };
-    let settings = Settings::new(view.owner)?.with(catalog, view.owner, "log_queries", "off")?;
-    let mut session = Session::start(server, schema.database, settings, None)?;
-    let sql = format!("REFRESH MATERIALIZED VIEW {}", catalog.qualified_name(view.schema, &view.name));
-    for statement in session.parse(&sql)? {
-        session.run(statement).await?;
-    }
-    session.sync().await
 }

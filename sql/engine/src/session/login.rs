@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use drumlin_catalog::{Authority, Database, Oid, Privileges, Role};
+use drumlin_catalog::{Authority, Catalog, Database, Oid, Privileges, Relation, Role};
 use drumlin_syntax::Options;
 use drumlin_types::{Result, bail, error};
 
@@ -39,8 +39,24 @@ impl Session {
         }
     }
 
-    /// A session that no client drives may skip [`Self::connect`]'s checks.
-    pub(crate) fn start(
+    /// Runs the server's own `sql` on a relation, as its owner and under one setting, in a transaction of its own.
+    pub(crate) async fn run_as_owner(
+        server: &Arc<Server>,
+        catalog: &Catalog,
+        relation: &Relation,
+        (name, value): (&str, &str),
+        sql: &str,
+    ) -> Result<()> {
+        let Some(schema) = catalog.schema(relation.schema).filter(|schema| !schema.temporary) else { return Ok(()) };
+        let settings = Settings::new(relation.owner)?.with(catalog, relation.owner, name, value)?;
+        let mut session = Self::start(server, schema.database, settings, None)?;
+        for statement in session.parse(sql)? {
+            session.run(statement).await?;
+        }
+        session.sync().await
+    }
+
+    fn start(
         server: &Arc<Server>,
         database: Oid,
         settings: Settings,

@@ -124,7 +124,7 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
     setting("idle_in_transaction_session_timeout", "0", DURATION, "How long a client may idle in a transaction."),
     setting("idle_session_timeout", "0", DURATION, "How long a client may idle outside a transaction."),
     reported("IntervalStyle", "postgres", Kind::IntervalStyle, "The text form of intervals."),
-    setting("lock_timeout", "0", DURATION, "How long a statement may wait for a table's lock."),
+    setting("lock_timeout", "0", DURATION, "How long a statement may wait for a lock."),
     setting("role", "none", Kind::Role, "The role whose privileges apply."),
     reported("search_path", "\"$user\", public", Kind::Names, "The schemas in which names are looked up."),
     reported("session_authorization", "", Kind::Role, "The session's user."),
