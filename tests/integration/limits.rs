@@ -134,3 +134,58 @@ fn a_timeout_ends_a_statement_whose_client_neither_reads_nor_sends() {
         assert!(wire.ready().ends_with("E(57014)Z(E)"));
     }
 }
+
+#[test]
+fn huge_queries_get_an_answer_or_a_refusal() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE TABLE t AS SELECT i FROM generate_series(1, 5) i; SET statement_timeout = '60s'");
+    let list =
+        |count: usize, between: &str, item: fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(between);
+    let nested = |depth: usize, before: &str, core: &str, after: &str| {
+        [&before.repeat(depth), core, &after.repeat(depth)].concat()
+    };
+    for rest in [
+        format!("WHERE i IN ({})", list(100_000, ",", |n| n.to_string())),
+        format!("WHERE {}", list(3000, " OR ", |n| format!("i = {n}"))),
+        format!("WHERE {} > 0", list(900, " + ", |_| "i".to_owned())),
+        format!("WHERE {} > 0", nested(100, "(SELECT ", "i", ")")),
+        list(150, " ", |n| format!("LEFT JOIN t t{n} USING (i)")),
+    ] {
+        assert_eq!(client.number(&format!("SELECT count(*) FROM t {rest}")), 5);
+    }
+    for condition in [
+        list(200_000, " OR ", |n| format!("i = {n}")),
+        nested(200_000, "(", "true", ")"),
+        nested(2000, "NOT ", "true", ""),
+        nested(40, "(", "(i > 0)", " BETWEEN false AND true)"),
+        nested(30, "i > ALL (SELECT i FROM t WHERE ", "true", ")"),
+    ] {
+        assert_eq!(client.refusal(&format!("SELECT 1 FROM t WHERE {condition}")), "54001");
+    }
+}
+
+#[test]
+fn a_join_that_outgrows_its_memory_is_sorted_and_merged() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("SET max_memory_usage = 100000000");
+    let side = "(SELECT i, repeat(i::text, 20) AS filler FROM generate_series(1, 500000) i)";
+    let query = format!(
+        "SELECT count(*), count(*) FILTER (WHERE a.filler = b.filler) FROM {side} a FULL JOIN {side} b USING (i)"
+    );
+    assert_eq!(client.text(&query), "500000|500000");
+}
+
+#[test]
+fn tables_that_are_rolled_back_leave_no_memory_behind() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("SET log_queries = off");
+    let columns = (0..50).map(|number| format!("c{number} int")).collect::<Vec<_>>().join(", ");
+    let [before, after] = [10, 500].map(|rounds| {
+        (0..rounds).for_each(|_| client.run(&format!("BEGIN; CREATE TABLE t ({columns}); ROLLBACK")));
+        metric(&mut client, "MemoryAllocated")
+    });
+    assert!(after - before < 4 << 20, "{before} bytes became {after}");
+}

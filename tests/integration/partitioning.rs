@@ -2,11 +2,14 @@
 //! it is computed for every row. This checks the planner's rewrites with no second database.
 //! `DRUMLIN_TEST_SEED` replays a failure, or tries other queries.
 
+use postgres::Client;
 use rand::prelude::*;
 
 use crate::harness::{Server, Sql, seed, sorted};
+use crate::query_property::Generator;
 
-const QUERIES: u64 = 250;
+const EXPRESSIONS: u64 = 250;
+const JOINS: usize = 120;
 
 const TABLES: &str = "
 CREATE TABLE a (id int, n int, s text) ENGINE = MergeTree ORDER BY (n, s) SETTINGS index_granularity = 4;
@@ -70,29 +73,44 @@ fn expand(random: &mut StdRng, productions: &[&str], depth: usize) -> String {
     text + ")"
 }
 
+fn assert_partitions(client: &mut Client, columns: &str, from: &str, predicate: &str) {
+    let all = format!("SELECT {columns} FROM {from}");
+    let judged = client.rows(&format!("SELECT ({predicate}), {columns} FROM {from}"));
+    let mut parts = Vec::new();
+    for (test, verdict) in [("{}", Some("t")), ("NOT ({})", Some("f")), ("({}) IS NULL", None)] {
+        let sql = format!("{all} WHERE {}", test.replace("{}", predicate));
+        let expected = judged.iter().filter(|row| row[0].as_deref() == verdict).map(|row| row[1..].to_vec());
+        let part = sorted(client.rows(&sql));
+        assert!(part == sorted(expected.collect()), "{sql}");
+        parts.extend(part);
+    }
+    assert!(sorted(parts) == sorted(client.rows(&all)), "{all} WHERE {predicate}");
+}
+
 #[test]
-fn a_predicate_partitions_the_rows() {
+fn nested_expressions_partition_the_rows() {
     let first_seed = seed();
     let server = Server::start();
     let mut client = server.connect();
     TABLES.split(';').for_each(|statement| client.run(statement));
-    for seed in first_seed..first_seed + QUERIES {
+    for seed in first_seed..first_seed + EXPRESSIONS {
         let random = &mut StdRng::seed_from_u64(seed);
         let [x, y] = [(); 2].map(|()| SOURCES.choose(random).unwrap());
         let join = ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"].choose(random).unwrap();
         let on =
             ["x.n = y.n", "x.id = y.id", "x.s = y.s AND y.n > 0", "x.n = y.n AND x.id < 9"].choose(random).unwrap();
-        let (from, predicate) = (format!("FROM {x} x {join} {y} y ON {on}"), expand(random, PREDICATES, 3));
-        let all = sorted(client.rows(&format!("SELECT x.*, y.* {from}")));
-        let judged = client.rows(&format!("SELECT x.*, y.*, {predicate} {from}"));
-        let mut parts = Vec::new();
-        for (test, verdict) in [("{}", Some("t")), ("NOT {}", Some("f")), ("{} IS NULL", None)] {
-            let sql = format!("SELECT x.*, y.* {from} WHERE {}", test.replace("{}", &predicate));
-            let expected = judged.iter().filter(|row| row[6].as_deref() == verdict).map(|row| row[..6].to_vec());
-            let part = sorted(client.rows(&sql));
-            assert!(part == sorted(expected.collect()), "seed {seed}: {sql}");
-            parts.extend(part);
-        }
-        assert!(sorted(parts) == all, "seed {seed}: {from} WHERE {predicate}");
+        let (from, predicate) = (format!("{x} x {join} {y} y ON {on}"), expand(random, PREDICATES, 3));
+        assert_partitions(&mut client, "x.*, y.*", &from, &predicate);
+    }
+}
+
+#[test]
+fn nested_subqueries_over_several_joins_partition_the_rows() {
+    let server = Server::start();
+    let mut client = server.connect();
+    let mut generator = Generator::new(&mut client);
+    for _ in 0..JOINS {
+        let [columns, from, predicate] = generator.small_query();
+        assert_partitions(&mut client, &columns, &from, &predicate);
     }
 }

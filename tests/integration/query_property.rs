@@ -1,4 +1,4 @@
-//! Random queries, checked against each other. `DRUMLIN_TEST_SEED` replays a failure, or tries other queries.
+//! Random joins and subqueries, run in several ways. `DRUMLIN_TEST_SEED` replays a failure, or tries other queries.
 
 use postgres::Client;
 use rand::prelude::*;
@@ -8,14 +8,14 @@ use crate::harness::{Server, Sql, seed, sorted};
 const SMALL_TABLES: &[&str] = &["few", "some_rows"];
 const QUERIES: usize = 120;
 
-struct Generator {
+pub struct Generator {
     random: StdRng,
     aliases: usize,
 }
 
 impl Generator {
     /// Also creates the tables. `many` is large enough for several threads, and `medium` for a join's bitmap of keys.
-    fn new(client: &mut Client) -> Self {
+    pub fn new(client: &mut Client) -> Self {
         let mut random = StdRng::seed_from_u64(seed());
         for (table, rows, keys) in [("few", 7, 9), ("some_rows", 30, 25), ("medium", 900, 4000), ("many", 70_000, 2500)]
         {
@@ -120,6 +120,13 @@ impl Generator {
         (text, scope)
     }
 
+    /// A select list, a FROM clause over small tables, and a condition on its rows.
+    pub fn small_query(&mut self) -> [String; 3] {
+        let (from, scope) = self.joins("some_rows", SMALL_TABLES);
+        let columns = scope.iter().map(|table| format!("{table}.a, {table}.s")).collect::<Vec<_>>().join(", ");
+        [columns, from, self.condition(&scope, 2)]
+    }
+
     fn query(&mut self) -> String {
         let is_large = self.random.random_bool(0.4);
         let (from, scope) = match is_large {
@@ -140,24 +147,6 @@ impl Generator {
             2 => format!("SELECT count(*), sum({})::float8 {rows}", self.number(&scope)),
             _ => format!("SELECT {key}, {first}.b + 1, count(*), avg({first}.c), max({first}.s) {rows} GROUP BY 1, 2"),
         }
-    }
-}
-
-#[test]
-fn true_false_and_null_rows_make_up_the_table() {
-    let server = Server::start();
-    let mut client = server.connect();
-    let mut generator = Generator::new(&mut client);
-    for _ in 0..QUERIES {
-        let (from, scope) = generator.joins("some_rows", SMALL_TABLES);
-        let all = format!(
-            "SELECT {} FROM {from}",
-            scope.iter().map(|t| format!("{t}.a, {t}.s")).collect::<Vec<_>>().join(", ")
-        );
-        let condition = generator.condition(&scope, 2);
-        let parts = [condition.clone(), format!("NOT ({condition})"), format!("({condition}) IS NULL")];
-        let together = parts.iter().flat_map(|part| client.rows(&format!("{all} WHERE {part}"))).collect();
-        assert_eq!(sorted(together), sorted(client.rows(&all)), "{all} WHERE {condition}");
     }
 }
 
@@ -184,46 +173,4 @@ fn a_large_table_is_grouped_before_its_join_and_filtered_by_it() {
     let plan = client.text("EXPLAIN SELECT few.b, count(*) FROM many JOIN few USING (a) GROUP BY 1");
     assert!(plan.contains("filtered_scans=1"), "{plan}");
     assert!(plan.lines().any(|line| line.contains("table=many") && line.contains("group_by=[a]")), "{plan}");
-}
-
-#[test]
-fn huge_queries_get_an_answer_or_a_refusal() {
-    let server = Server::start();
-    let mut client = server.connect();
-    client.run("CREATE TABLE t AS SELECT i FROM generate_series(1, 5) i; SET statement_timeout = '60s'");
-    let list =
-        |count: usize, between: &str, item: fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(between);
-    let nested = |depth: usize, before: &str, core: &str, after: &str| {
-        [&before.repeat(depth), core, &after.repeat(depth)].concat()
-    };
-    for rest in [
-        format!("WHERE i IN ({})", list(100_000, ",", |n| n.to_string())),
-        format!("WHERE {}", list(3000, " OR ", |n| format!("i = {n}"))),
-        format!("WHERE {} > 0", list(900, " + ", |_| "i".to_owned())),
-        format!("WHERE {} > 0", nested(100, "(SELECT ", "i", ")")),
-        list(150, " ", |n| format!("LEFT JOIN t t{n} USING (i)")),
-    ] {
-        assert_eq!(client.number(&format!("SELECT count(*) FROM t {rest}")), 5);
-    }
-    for condition in [
-        list(200_000, " OR ", |n| format!("i = {n}")),
-        nested(200_000, "(", "true", ")"),
-        nested(2000, "NOT ", "true", ""),
-        nested(40, "(", "(i > 0)", " BETWEEN false AND true)"),
-        nested(30, "i > ALL (SELECT i FROM t WHERE ", "true", ")"),
-    ] {
-        assert_eq!(client.refusal(&format!("SELECT 1 FROM t WHERE {condition}")), "54001");
-    }
-}
-
-#[test]
-fn a_join_that_outgrows_its_memory_is_sorted_and_merged() {
-    let server = Server::start();
-    let mut client = server.connect();
-    client.run("SET max_memory_usage = 100000000");
-    let side = "(SELECT i, repeat(i::text, 20) AS filler FROM generate_series(1, 500000) i)";
-    let query = format!(
-        "SELECT count(*), count(*) FILTER (WHERE a.filler = b.filler) FROM {side} a FULL JOIN {side} b USING (i)"
-    );
-    assert_eq!(client.text(&query), "500000|500000");
 }
