@@ -40,6 +40,8 @@ pub struct Binder<'a> {
     pub(crate) untyped_mentions: usize,
     /// How many expressions have been bound so far.
     pub(crate) expressions: usize,
+    /// Whether an operand of the expression being bound has a `COLLATE` that knows only ASCII's letters.
+    pub(crate) is_ascii_collated: bool,
     column_names: HashSet<String>,
     depth: usize,
 }
@@ -57,6 +59,7 @@ impl<'a> Binder<'a> {
             parameters,
             untyped_mentions: 0,
             expressions: 0,
+            is_ascii_collated: false,
             column_names: HashSet::new(),
             depth: 0,
         }

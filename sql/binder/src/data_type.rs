@@ -1,5 +1,6 @@
 //! Type names, and the rule that tells PostgreSQL's from ClickHouse's.
 
+use drumlin_syntax::quote_literal;
 use drumlin_types::{Result, SqlState, Type, bail};
 use sqlparser::ast::{ArrayElemTypeDef, DataType, EnumMember};
 
@@ -97,10 +98,9 @@ fn clickhouse_type(spelling: &str) -> Result<Type> {
 }
 
 fn enum_spelling(members: &[EnumMember], bits: Option<u8>) -> String {
-    let quoted = |label: &str| format!("'{}'", label.replace('\'', "''"));
     let members = members.iter().map(|member| match member {
-        EnumMember::Name(label) => quoted(label),
-        EnumMember::NamedValue(label, number) => format!("{} = {number}", quoted(label)),
+        EnumMember::Name(label) => quote_literal(label),
+        EnumMember::NamedValue(label, number) => format!("{} = {number}", quote_literal(label)),
     });
     let bits = bits.map(|bits| bits.to_string()).unwrap_or_default();
     format!("Enum{bits}({})", members.collect::<Vec<_>>().join(", "))

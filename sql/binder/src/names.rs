@@ -1,22 +1,12 @@
 //! Identifiers, and the names that result columns get without an alias.
 
-use drumlin_types::{NAME_BYTES_MAX, Result, error};
+pub use drumlin_syntax::fold as ident_name;
+use drumlin_types::{Result, error};
 use sqlparser::ast::{self, AccessExpr, Expr, SelectItem, SetExpr, TrimWhereField};
 
 use crate::{Dialect, bind_type};
 
 const UNNAMED: &str = "?column?";
-
-/// An identifier's name: folded to lower case unless it is quoted.
-pub fn ident_name(ident: &ast::Ident) -> String {
-    let name = &ident.value[..ident.value.floor_char_boundary(NAME_BYTES_MAX)];
-    match ident.quote_style {
-        None => name.to_ascii_lowercase(),
-        // ClickHouse's names have no such limit, and a lake table's `namespace.table` is often longer.
-        Some('`') => ident.value.clone(),
-        Some(_) => name.to_owned(),
-    }
-}
 
 /// The parts of a dotted name.
 pub fn object_name(name: &ast::ObjectName) -> Result<Vec<String>> {

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Acl, Oid};
 
+/// The most columns that a table may have. As in PostgreSQL, dropped ones count.
+pub const COLUMNS_MAX: i16 = 1600;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Relation {
     /// For a table, also its id in the store.

@@ -1,7 +1,7 @@
 //! Definitions as the SQL that would make them again.
 
 use drumlin_part::Curve;
-use drumlin_syntax::{quote_identifier, quote_literal};
+use drumlin_syntax::{backquote, quote_identifier, quote_literal};
 use drumlin_types::{Result, Type};
 use itertools::Itertools;
 
@@ -203,11 +203,7 @@ impl Catalog {
         });
         words.extend(column.comment.iter().map(|comment| format!("COMMENT {}", quote_literal(comment))));
         words.extend(column.codec.iter().map(|codec| format!("CODEC({codec})")));
-        let name = if has_engine {
-            format!("`{}`", column.name.replace('`', "``"))
-        } else {
-            quote_identifier(&column.name).into()
-        };
+        let name = if has_engine { backquote(&column.name) } else { quote_identifier(&column.name).into() };
         format!("{name} {}", words.join(" "))
     }
 }
@@ -222,7 +218,6 @@ impl Term {
     }
 }
 
-/// The constraints and skip indexes that stand among a table's columns.
 /// In the largest unit that fits exactly.
 fn period_text(seconds: u32) -> String {
     let mut units = drumlin_syntax::PERIOD_UNITS.into_iter().rev();
@@ -230,6 +225,7 @@ fn period_text(seconds: u32) -> String {
     format!("{} {unit}", seconds / length)
 }
 
+/// The constraints and skip indexes that stand among a table's columns.
 fn table_elements(table: &Table) -> impl Iterator<Item = String> {
     let indexes = table.indexes.iter().filter_map(|index| {
         let (name, terms) = (quote_identifier(&index.name), terms_text(&index.terms));

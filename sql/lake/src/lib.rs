@@ -22,6 +22,8 @@ mod scan;
 mod storage;
 mod text;
 
+use drumlin_syntax::HIDDEN;
+
 pub use self::iceberg::{Catalog, CatalogSettings, Changes, IcebergTable, Position, SnapshotInfo, Version};
 pub use self::parquet::ParquetWriter;
 pub use format::FileFormat;
@@ -31,9 +33,6 @@ pub use output::OutputFile;
 pub use scan::{Column, LakeScans, LakeTable, keep_dictionaries};
 pub use storage::ByteCache;
 pub use text::Target;
-
-/// What is shown in place of a secret.
-pub const HIDDEN: &str = "[HIDDEN]";
 
 /// Takes secrets out of what another server has said.
 fn hide<'a>(text: String, secrets: impl IntoIterator<Item = &'a String>) -> String {

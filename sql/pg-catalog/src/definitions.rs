@@ -1,10 +1,10 @@
 //! Constraints, indexes, defaults and views as PostgreSQL describes them.
 
 use drumlin_catalog::{
-    Catalog, Check, Column, ColumnValue, Index, IndexOrigin, Nulls, Oid, Relation, RelationKind, Term,
+    COLUMNS_MAX, Catalog, Check, Column, ColumnValue, Index, IndexOrigin, Nulls, Oid, Relation, RelationKind, Term,
     clickhouse_type_name, storage_options,
 };
-use drumlin_syntax::{Expression, quote_identifier, quote_literal};
+use drumlin_syntax::{quote_identifier, quote_literal};
 use drumlin_types::{DECIMAL_DIGITS_MAX, Type};
 use itertools::Itertools;
 use sqlparser::ast::Expr;
@@ -12,11 +12,9 @@ use sqlparser::ast::Expr;
 use crate::Viewpoint;
 use crate::viewpoint::Class;
 
-const COLUMNS_MAX: u32 = 1600;
-
 /// An OID for a column's default or NOT NULL constraint, which are not objects of their own here.
 pub(crate) fn column_oid(table: &Relation, column: &Column) -> Oid {
-    table.oid.wrapping_mul(COLUMNS_MAX).wrapping_add(column.number as u32) | 1 << 31
+    table.oid.wrapping_mul(COLUMNS_MAX as u32).wrapping_add(column.number as u32) | 1 << 31
 }
 
 /// The sums in a view have the widest size that we compute in, and in PostgreSQL none.
@@ -88,18 +86,12 @@ impl Constraint<'_> {
                 )
             }
             Rule::Check(check) => {
-                let condition = if is_pretty { check.condition.to_string() } else { parenthesized(&check.condition) };
+                let condition = if is_pretty { check.condition.to_string() } else { check.condition.parenthesized() };
                 format!("CHECK ({condition}){}", if check.validated { "" } else { " NOT VALID" })
             }
             Rule::NotNull(column) => format!("NOT NULL {}", quote_identifier(&column.name)),
         }
     }
-}
-
-/// In one pair of parentheses, so that a dump of a restored dump is the same.
-pub(crate) fn parenthesized(expression: &Expression) -> String {
-    let has_them = expression.tree().is_ok_and(|tree| matches!(**tree, Expr::Nested(_)));
-    if has_them { expression.to_string() } else { format!("({expression})") }
 }
 
 pub(crate) fn term_column<'a>(table: &'a Relation, term: &Term) -> Option<&'a Column> {
@@ -112,7 +104,7 @@ pub(crate) fn term_text(table: &Relation, term: &Term) -> String {
         None if term.expression.tree().is_ok_and(|tree| matches!(**tree, Expr::Function(_))) => {
             term.expression.to_string()
         }
-        None => parenthesized(&term.expression),
+        None => term.expression.parenthesized(),
     }
 }
 
@@ -160,7 +152,7 @@ impl Viewpoint {
             match &index.origin {
                 IndexOrigin::Skip { method } => format!(" TYPE {method} GRANULARITY {}", index.granularity),
                 IndexOrigin::Postgres { predicate: Some(found), .. } =>
-                    format!(" WHERE {}", parenthesized(&found.condition)),
+                    format!(" WHERE {}", found.condition.parenthesized()),
                 IndexOrigin::Postgres { predicate: None, .. } => String::new(),
             },
         )

@@ -43,8 +43,7 @@ impl Viewpoint {
     }
 
     pub(crate) fn find_role(&self, name: &str) -> Result<Oid> {
-        let role = self.catalog.role_named(name);
-        role.map(|role| role.oid).ok_or_else(|| error!(UNDEFINED_OBJECT, "role \"{name}\" does not exist"))
+        Ok(self.catalog.require_role(name)?.oid)
     }
 }
 

@@ -3,14 +3,15 @@
 use std::any::TypeId;
 
 use sqlparser::ast::{
-    ArrayElemTypeDef, BinaryOperator, CastKind, DataType, Expr, Ident, LambdaFunction, LambdaFunctionParameter,
-    LambdaSyntax, MapBracketKind, ObjectName, OneOrManyWithParens, StructField, UnaryOperator,
+    ArrayElemTypeDef, CastKind, DataType, Expr, Ident, LambdaFunction, LambdaFunctionParameter, LambdaSyntax,
+    MapBracketKind, ObjectName, OneOrManyWithParens, StructField, UnaryOperator,
 };
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
+use crate::depth::check_depth;
 use crate::lexer::tokenize;
 use crate::names::is_reserved;
 use crate::respell::is_word;
@@ -291,7 +292,9 @@ fn cast(parser: &mut Parser) -> Parsed<Expr> {
 }
 
 fn type_from_text(text: &str) -> Option<DataType> {
-    let tokens = tokenize(text).ok()?.into_iter().map(|lexeme| lexeme.token).collect();
+    let lexemes = tokenize(text).ok()?;
+    check_depth(&lexemes).ok()?;
+    let tokens = lexemes.into_iter().map(|lexeme| lexeme.token).collect();
     let mut parser = Parser::new(&TwoDialects).with_tokens_with_locations(tokens);
     parser.parse_data_type().ok().filter(|_| *ahead(&parser, 0) == Token::EOF)
 }
@@ -349,17 +352,17 @@ fn lambda(parser: &mut Parser) -> Parsed<Expr> {
     Ok(Expr::Lambda(LambdaFunction { params, body: Box::new(parser.parse_expr()?), syntax: LambdaSyntax::Arrow }))
 }
 
+/// sqlparser's BETWEEN has no `SYMMETRIC`, so the binder takes it as a prefix of the first bound.
 fn symmetric_between(parser: &mut Parser, value: &Expr, negated: bool, precedence: u8) -> Parsed<Expr> {
-    // The rewriting doubles `value`, so a chain of them would grow without bound. PostgreSQL has no such chains either.
     let first = Box::new(parser.parse_subexpr(precedence)?);
     parser.expect_keyword_is(Keyword::AND)?;
-    let second = Box::new(parser.parse_subexpr(precedence)?);
+    let high = Box::new(parser.parse_subexpr(precedence)?);
+    // Each link of a chain would copy all before it. PostgreSQL has no such chains either.
     if parser.get_next_precedence()? == precedence {
         return parser.expected_ref("the end of BETWEEN", parser.peek_token_ref());
     }
-    let between = |low, high| Box::new(Expr::Between { expr: Box::new(value.clone()), negated, low, high });
-    let op = if negated { BinaryOperator::And } else { BinaryOperator::Or };
-    Ok(Expr::BinaryOp { left: between(first.clone(), second.clone()), op, right: between(second, first) })
+    let low = Box::new(Expr::Prefixed { prefix: Ident::new("SYMMETRIC"), value: first });
+    Ok(Expr::Between { expr: Box::new(value.clone()), negated, low, high })
 }
 
 /// Keeps the spelling, which sqlparser's own variants would lose.

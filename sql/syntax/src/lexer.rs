@@ -20,7 +20,8 @@ pub(crate) struct Lexeme {
 }
 
 pub(crate) fn tokenize(text: &str) -> Result<Vec<Lexeme>> {
-    let mut lexer = Lexer { text, at: 0, start: 0, located: 0, location: Location::new(1, 1), lexemes: Vec::new() };
+    let mut lexer =
+        Lexer { text, at: 0, start: 0, signs_end: 0, located: 0, location: Location::new(1, 1), lexemes: Vec::new() };
     while lexer.skip_blanks()? {
         let token = lexer.token()?;
         let span = Span::new(lexer.locate(lexer.start), lexer.locate(lexer.at));
@@ -47,6 +48,8 @@ struct Lexer<'a> {
     at: usize,
     /// Where the current token began.
     start: usize,
+    /// The end of the signs that the last long operator left over, each of which is a token.
+    signs_end: usize,
     /// The byte that `location` describes.
     located: usize,
     location: Location,
@@ -126,7 +129,7 @@ impl<'a> Lexer<'a> {
     fn token(&mut self) -> Result<Token> {
         let (token, length) = match (self.peek(0).to_ascii_lowercase(), self.peek(1), self.peek(2)) {
             (b'\'', ..) => return self.string(0, false).map(Token::SingleQuotedString),
-            (b'n', b'\'', _) => return self.string(1, false).map(Token::SingleQuotedString),
+            (b'n', b'\'', _) => return self.string(1, false).map(Token::NationalStringLiteral),
             (b'e', b'\'', _) => return self.string(1, true).map(Token::SingleQuotedString),
             (b'b', b'\'', _) => return self.string(1, false).map(Token::SingleQuotedByteStringLiteral),
             (b'x', b'\'', _) => return self.string(1, false).map(Token::HexStringLiteral),
@@ -173,7 +176,8 @@ impl<'a> Lexer<'a> {
     fn operator(&mut self) -> Token {
         let rest = self.rest();
         let mut length = 1;
-        while is_operator_byte(self.peek(length))
+        while self.at >= self.signs_end
+            && is_operator_byte(self.peek(length))
             && !rest[length..].starts_with("--")
             && !rest[length..].starts_with("/*")
         {
@@ -182,6 +186,7 @@ impl<'a> Lexer<'a> {
         let mut symbol = &rest[..length];
         // A sign ends an operator only if the operator is no combination of the standard's.
         if !symbol.contains(['~', '!', '@', '#', '%', '^', '&', '|', '?']) {
+            self.signs_end = self.signs_end.max(self.at + length);
             symbol = &symbol[..symbol.trim_end_matches(['+', '-']).len().max(1)];
         }
         self.at += symbol.len();
@@ -372,7 +377,8 @@ impl<'a> Lexer<'a> {
             let (digits, count) = text.strip_prefix('+').map_or((*text, 4), |digits| (digits, 6));
             let (digits, rest) = digits.split_at_checked(count).unwrap_or(("", ""));
             *text = rest;
-            u32::from_str_radix(digits, 16).map_err(|_| self.error("invalid Unicode escape"))
+            let code = u32::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'));
+            code.ok_or_else(|| self.error("invalid Unicode escape"))
         };
         let (mut text, mut rest) = (String::new(), raw);
         while let Some((before, after)) = rest.split_once(escape) {

@@ -17,6 +17,10 @@ const RESERVED: &str = "all analyse analyze and any array as asc asymmetric auth
     overlaps placing primary references returning right select session_user similar some symmetric system_user table \
     tablesample then to trailing true union unique user using variadic verbose when where window with";
 
+/// Text always sorts by its bytes, so only the collations that do so can be named.
+pub const BYTE_ORDER_COLLATIONS: &[&str] =
+    &["default", "C", "POSIX", "ucs_basic", "pg_c_utf8", "pg_unicode_fast", "C.utf8", "C.UTF-8"];
+
 pub(crate) fn is_reserved(word: &str) -> bool {
     RESERVED.split(' ').any(|reserved| reserved.eq_ignore_ascii_case(word))
 }
@@ -37,6 +41,11 @@ pub fn quote_identifier(name: &str) -> Cow<'_, str> {
     let is_plain = name.starts_with(|first: char| first.is_ascii_lowercase() || first == '_')
         && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_');
     if is_plain && !is_reserved(name) { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")).into() }
+}
+
+/// Writes a name as ClickHouse does.
+pub fn backquote(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
 }
 
 pub fn quote_literal(text: &str) -> String {

@@ -1,15 +1,11 @@
 //! Replaces the forms of PostgreSQL's grammar that sqlparser lacks with equal ones, token by token.
 
-use drumlin_types::{Result, bail};
+use drumlin_types::Result;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::lexer::{Lexeme, tokenize};
 use crate::names::is_reserved;
-
-/// The deepest tree that a statement may make. Chains such as `1 + 1 + ...` are parsed by a loop, but are cloned and
-/// dropped by recursion.
-const TREE_DEPTH_MAX: usize = 5000;
 
 /// The alias that keeps `INSERT INTO t SETTINGS` from being read as one.
 pub(crate) const NO_ALIAS: &str = "no alias";
@@ -31,7 +27,6 @@ fn is_name(token: &Token) -> bool {
 
 /// Takes the tokens of one statement.
 pub(crate) fn respell(mut statement: Vec<Lexeme>) -> Result<Vec<Lexeme>> {
-    check_depth(&statement)?;
     move_conflict_targets(&mut statement)?;
     let mut output: Vec<Lexeme> = Vec::with_capacity(statement.len());
     let mut input = statement.into_iter();
@@ -401,59 +396,4 @@ impl Around<'_> {
             _ => return None,
         })
     }
-}
-
-/// What one level of brackets adds to the depth of the tree, at most.
-#[derive(Clone, Copy, Default)]
-struct Chains {
-    set_operations: usize,
-    connectives: usize,
-    operators: usize,
-}
-
-fn check_depth(statement: &[Lexeme]) -> Result<()> {
-    if statement.len() < TREE_DEPTH_MAX {
-        return Ok(());
-    }
-    // Each level holds its own chains, the depth of its deepest closed bracket, and its greatest depth so far.
-    let mut outer = Vec::new();
-    let (mut chains, mut inner, mut deepest) = (Chains::default(), 0, 0);
-    for lexeme in statement {
-        // CASE and END enclose as brackets do.
-        let token = match &lexeme.token.token {
-            Token::Word(word) if word.keyword == Keyword::CASE => &Token::LParen,
-            Token::Word(word) if word.keyword == Keyword::END => &Token::RParen,
-            other => other,
-        };
-        match token {
-            Token::LParen | Token::LBracket => {
-                // Each `[]` nests a type one level deeper.
-                chains.operators += usize::from(*token == Token::LBracket);
-                outer.push((chains, inner, deepest));
-                (chains, inner, deepest) = (Chains::default(), 0, 0);
-            }
-            Token::RParen | Token::RBracket => {
-                let closed = deepest + 1;
-                (chains, inner, deepest) = outer.pop().unwrap_or_default();
-                inner = closed.max(inner);
-            }
-            Token::Comma => (chains.connectives, chains.operators) = (0, 0),
-            Token::Word(word) => match word.keyword {
-                Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT => {
-                    chains = Chains { set_operations: chains.set_operations + 1, ..Chains::default() };
-                }
-                Keyword::AND | Keyword::OR => (chains.connectives, chains.operators) = (chains.connectives + 1, 0),
-                Keyword::WHEN => (chains.connectives, chains.operators) = (0, 0),
-                Keyword::NoKeyword => {}
-                _ => chains.operators += 1,
-            },
-            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::Period => {}
-            _ => chains.operators += 1,
-        }
-        deepest = deepest.max(chains.set_operations + chains.connectives + chains.operators + inner);
-        if deepest > TREE_DEPTH_MAX {
-            bail!(STATEMENT_TOO_COMPLEX, "the statement nests more than {TREE_DEPTH_MAX} operators");
-        }
-    }
-    Ok(())
 }

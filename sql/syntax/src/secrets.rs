@@ -36,10 +36,13 @@ const HARMLESS_ARGUMENTS: &[&str] = &[
     "zstd",
 ];
 
-const HARMLESS_CATALOG_SETTINGS: &[&str] = &[
+/// The settings of an attached catalog whose values may be shown.
+pub const PUBLIC_CATALOG_SETTINGS: &[&str] = &[
+    "allow_local_files",
     "auth_scope",
     "catalog_type",
     "oauth_server_uri",
+    "oauth_server_use_request_body",
     "region",
     "storage_endpoint",
     "vended_credentials",
@@ -74,8 +77,12 @@ pub fn mask_secrets(sql: &str) -> Cow<'_, str> {
     for (index, lexeme) in lexemes.iter().enumerate() {
         let before = &lexemes[..index];
         let replacement = match &lexeme.token.token {
-            Token::SingleQuotedString(text) if place.is_secret(before, text) => Some(HIDDEN.to_owned()),
-            Token::SingleQuotedString(text) => mask_address(text, place.remote_depth.is_some()),
+            Token::SingleQuotedString(text) | Token::NationalStringLiteral(text) if place.is_secret(before, text) => {
+                Some(HIDDEN.to_owned())
+            }
+            Token::SingleQuotedString(text) | Token::NationalStringLiteral(text) => {
+                mask_address(text, place.remote_depth.is_some())
+            }
             Token::Word(word) if place.takes_bare_value(&lexemes, index) && place.is_secret(before, &word.value) => {
                 Some(HIDDEN.to_owned())
             }
@@ -151,7 +158,7 @@ impl Place {
         });
         let name = word_before(before, usize::from(is_joined)).unwrap_or_default();
         if self.is_catalog {
-            return !HARMLESS_CATALOG_SETTINGS.contains(&name.as_str());
+            return !PUBLIC_CATALOG_SETTINGS.contains(&name.as_str());
         }
         SECRET_NAMES.iter().any(|secret| name.contains(secret))
     }

@@ -1,12 +1,13 @@
 //! Expressions and queries that definitions keep. They are stored as their text, and parsed once when first used.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, OnceLock};
 
 use drumlin_types::Result;
 use serde::{Deserialize, Serialize};
-use sqlparser::ast::{self, Expr, Ident, Visit, Visitor};
+use sqlparser::ast::{self, AccessExpr, Expr, Ident, Visit, Visitor};
 use sqlparser::tokenizer::{Location, Token};
 
 use crate::grammar::{parse_expression, parse_query};
@@ -77,19 +78,9 @@ impl Expression {
 
     /// The identifiers that may name a column of `table`.
     fn column_idents(&self, table: &str) -> Result<Vec<Ident>> {
-        let mut idents = Vec::new();
-        let _ = ast::visit_expressions(self.tree()?.as_ref(), |expr| {
-            match expr {
-                Expr::Identifier(ident) => idents.push(ident.clone()),
-                Expr::CompoundIdentifier(path) => {
-                    let is_qualified = path.first().is_some_and(|first| fold(first) == table);
-                    idents.extend(path.get(usize::from(is_qualified)).cloned());
-                }
-                _ => {}
-            }
-            ControlFlow::<()>::Continue(())
-        });
-        Ok(idents)
+        let mut finder = ColumnFinder { table, parameters: Vec::new(), passed: HashSet::new(), found: Vec::new() };
+        let _ = self.tree()?.visit(&mut finder);
+        Ok(finder.found)
     }
 
     pub fn mentions(&self, table: &str, column: &str) -> Result<bool> {
@@ -107,16 +98,76 @@ impl Expression {
     pub fn unqualify(&mut self, table: &str) -> Result<()> {
         let mut edits = Vec::new();
         let _ = ast::visit_expressions(self.tree()?.as_ref(), |expr| {
-            if let Expr::CompoundIdentifier(path) = expr
-                && let [first, second, ..] = path.as_slice()
-                && fold(first) == table
-            {
+            if let Some((first, second)) = qualified_column(expr, table) {
                 edits.push((first.span.start..second.span.start, String::new()));
             }
             ControlFlow::<()>::Continue(())
         });
         *self = Self::new(edit(&self.text, edits));
         Ok(())
+    }
+}
+
+/// The two names that `expr` begins with, if the first is `table`.
+fn qualified_column<'e>(expr: &'e Expr, table: &str) -> Option<(&'e Ident, &'e Ident)> {
+    let (first, second) = match expr {
+        Expr::CompoundIdentifier(path) => (path.first()?, path.get(1)?),
+        Expr::CompoundFieldAccess { root, access_chain } => match (&**root, access_chain.first()?) {
+            (Expr::Identifier(first), AccessExpr::Dot(Expr::Identifier(second))) => (first, second),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    (fold(first) == table).then_some((first, second))
+}
+
+/// Collects the identifiers that are not qualifiers, fields or the parameters of lambdas.
+struct ColumnFinder<'a> {
+    table: &'a str,
+    /// Those of the lambdas around the present place.
+    parameters: Vec<String>,
+    /// Where the identifiers start that were judged with the expression around them.
+    passed: HashSet<Location>,
+    found: Vec<Ident>,
+}
+
+impl ColumnFinder<'_> {
+    fn consider(&mut self, ident: &Ident) {
+        if !self.passed.contains(&ident.span.start) && !self.parameters.contains(&fold(ident)) {
+            self.found.push(ident.clone());
+        }
+    }
+}
+
+impl Visitor for ColumnFinder<'_> {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        if let Some((qualifier, column)) = qualified_column(expr, self.table) {
+            self.passed.insert(qualifier.span.start);
+            self.found.push(column.clone());
+        }
+        match expr {
+            Expr::Identifier(ident) => self.consider(ident),
+            Expr::CompoundIdentifier(path) if let Some(first) = path.first() => self.consider(first),
+            Expr::CompoundFieldAccess { access_chain, .. } => {
+                for access in access_chain {
+                    if let AccessExpr::Dot(Expr::Identifier(field)) = access {
+                        self.passed.insert(field.span.start);
+                    }
+                }
+            }
+            Expr::Lambda(lambda) => self.parameters.extend(lambda.params.iter().map(|parameter| fold(&parameter.name))),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        if let Expr::Lambda(lambda) = expr {
+            self.parameters.truncate(self.parameters.len() - lambda.params.len());
+        }
+        ControlFlow::Continue(())
     }
 }
 
@@ -150,8 +201,9 @@ impl QueryText {
     pub fn may_read(&self, column: &str) -> Result<bool> {
         let lexemes = tokenize(&self.text)?;
         let takes_all = |before: &Token, token: &Token, after: Option<&Token>| {
-            let ends_item =
-                after.is_none_or(|after| matches!(after, Token::Comma | Token::RParen) || is_word(after, "from"));
+            let ends_item = after.is_none_or(|after| {
+                matches!(after, Token::Comma | Token::RParen) || is_word(after, "from") || is_word(after, "except")
+            });
             (*token == Token::Mul && *before != Token::LParen && ends_item) || is_word(token, "natural")
         };
         let reads = lexemes.iter().enumerate().any(|(index, lexeme)| {

@@ -20,7 +20,7 @@ fn reads_what_sqlparser_alone_does_not() {
         ("SELECT 0x1F, 1_000.5e-1, .5, `a``b`", "SELECT 31, 1000.5e-1, .5, \"a`b\""),
         ("SELECT a ISNULL, a OPERATOR(pg_catalog.~) b", "SELECT a IS NULL, a ~ b"),
         ("SELECT a NOT LIKE ALL (b)", "SELECT a !~~ ALL(b)"),
-        ("SELECT a BETWEEN SYMMETRIC 2 AND 1", "SELECT a BETWEEN 2 AND 1 OR a BETWEEN 1 AND 2"),
+        ("SELECT a BETWEEN SYMMETRIC 2 AND 1", "SELECT a BETWEEN SYMMETRIC 2 AND 1"),
         ("TABLE t UNION TABLE u", "SELECT * FROM t UNION SELECT * FROM u"),
         ("SELECT top, sort, format FROM ONLY settings sample", "SELECT top, sort, format FROM settings sample"),
         ("SELECT date \"Day\", table FROM t", "SELECT date AS \"Day\", table FROM t"),
@@ -68,9 +68,15 @@ fn errors_name_the_token_and_its_place() {
 
 #[test]
 fn deep_statements_are_refused() {
-    for sql in [format!("SELECT 1{}", "+1".repeat(100_000)), format!("SELECT {}1", "NOT ".repeat(4000))] {
+    for sql in [
+        format!("SELECT 1{}", "+1".repeat(100_000)),
+        format!("SELECT {}1", "NOT ".repeat(4000)),
+        format!("SELECT {}1", "+".repeat(200_000)),
+        format!("SELECT * FROM json_table('1', '$' COLUMNS ({}", "NESTED PATH '$' COLUMNS (".repeat(100_000)),
+    ] {
         assert_eq!(parse(&sql).unwrap_err().state, SqlState::STATEMENT_TOO_COMPLEX);
     }
+    assert!(parse(&format!("SELECT CAST(NULL, 'int{}')", "[]".repeat(200_000))).is_err());
     assert_eq!(parse(&format!("SELECT 1 IN (1{})", ", -1".repeat(20_000))).unwrap().len(), 1);
 }
 
@@ -118,6 +124,15 @@ fn renaming_a_column_leaves_functions_and_strings_alone() {
     let mut expression = Expression::new("lower(Lower) ||\n 'lower' || t.lower");
     expression.rename_column("t", "lower", "Order").unwrap();
     assert_eq!(expression.text(), "lower(\"Order\") ||\n 'lower' || t.\"Order\"");
+}
+
+#[test]
+fn renaming_a_column_leaves_fields_and_lambda_parameters_alone() {
+    let mut expression = Expression::new("arrayMap(x -> x + 1, x) || j.x[1] || t.x[1] || (r).x");
+    expression.rename_column("t", "x", "y").unwrap();
+    assert_eq!(expression.text(), "arrayMap(x -> x + 1, y) || j.x[1] || t.y[1] || (r).x");
+    expression.unqualify("t").unwrap();
+    assert_eq!(expression.text(), "arrayMap(x -> x + 1, y) || j.x[1] || y[1] || (r).x");
 }
 
 #[test]

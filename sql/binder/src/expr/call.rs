@@ -148,6 +148,11 @@ impl Binder<'_> {
                 {
                     return self.cast(arguments.positional.remove(0), &ty, CastContext::Explicit);
                 }
+                if arguments.named.is_empty()
+                    && let Some(value) = self.collated_call(name, &arguments.positional)?
+                {
+                    return Ok(value);
+                }
                 self.add_tokenizer(name, &mut arguments);
                 registry.scalar(name, arguments)
             }
@@ -240,7 +245,7 @@ impl Binder<'_> {
 
     pub(super) fn sort_keys(&mut self, order_by: &[ast::OrderByExpr], context: Context) -> Result<Vec<SortKey>> {
         let sort_key = |item: &ast::OrderByExpr| {
-            let value = self.bind(&item.expr, context)?;
+            let value = self.apart_from_collation(|binder| binder.bind(&item.expr, context))?;
             let (ascending, nulls_first) = direction(item)?;
             Ok(SortKey { value: self.settle(value)?, ascending, nulls_first })
         };

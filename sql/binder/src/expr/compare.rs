@@ -157,7 +157,7 @@ impl Binder<'_> {
             return compare_rows(self.bind_fields(left, context)?, symbol, self.bind_fields(right, context)?);
         }
         let operands = self.bind_operands(symbol, [left, right], context)?;
-        self.resolver.registry().scalar(symbol, operands)
+        self.collated_call(symbol, &operands)?.map_or_else(|| self.resolver.registry().scalar(symbol, operands), Ok)
     }
 
     pub(super) fn distinct_test(
@@ -184,6 +184,10 @@ impl Binder<'_> {
         high: &ast::Expr,
         context: Context,
     ) -> Result<Typed> {
+        let (low, is_symmetric) = match low {
+            ast::Expr::Prefixed { prefix, value } if prefix.value == "SYMMETRIC" => (&**value, true),
+            _ => (low, false),
+        };
         let as_rows = is_row(operand) && is_row(low) && is_row(high);
         let [value, low, high] = match as_rows {
             true => {
@@ -194,8 +198,15 @@ impl Binder<'_> {
             }
         };
         let (to_low, to_high) = if negated { ("<", ">") } else { (">=", "<=") };
-        let bounds = vec![compare_rows(value.clone(), to_low, low)?.expr, compare_rows(value, to_high, high)?.expr];
-        Ok(if negated { any(bounds) } else { all(bounds) })
+        let test = |value: Vec<Typed>, low, high| -> Result<Typed> {
+            let bounds = vec![compare_rows(value.clone(), to_low, low)?.expr, compare_rows(value, to_high, high)?.expr];
+            Ok(if negated { any(bounds) } else { all(bounds) })
+        };
+        if !is_symmetric {
+            return test(value, low, high);
+        }
+        let orders = vec![test(value.clone(), low.clone(), high.clone())?.expr, test(value, high, low)?.expr];
+        Ok(if negated { all(orders) } else { any(orders) })
     }
 
     pub(super) fn in_list(

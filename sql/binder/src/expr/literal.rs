@@ -24,10 +24,7 @@ impl Binder<'_> {
             Value::Null => Ok(Typed::null()),
             Value::Placeholder(id) => self.parameter(id),
             Value::NationalStringLiteral(text) => Typed::unknown(text).cast_to(&Type::BPCHAR),
-            Value::SingleQuotedString(text) | Value::EscapedStringLiteral(text) | Value::UnicodeStringLiteral(text) => {
-                Ok(Typed::unknown(text))
-            }
-            Value::DollarQuotedString(quoted) => Ok(Typed::unknown(&quoted.value)),
+            Value::SingleQuotedString(text) => Ok(Typed::unknown(text)),
             Value::HexStringLiteral(_) | Value::SingleQuotedByteStringLiteral(_) => {
                 bail!(FEATURE_NOT_SUPPORTED, "bit strings are not supported")
             }

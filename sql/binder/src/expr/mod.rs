@@ -2,6 +2,7 @@
 
 mod call;
 mod cast;
+mod collation;
 mod column;
 mod compare;
 mod json_values;
@@ -96,8 +97,11 @@ impl Binder<'_> {
     pub(crate) fn bind(&mut self, expr: &ast::Expr, context: Context) -> Result<Typed> {
         let (untyped_before, expressions_before) = (self.untyped_mentions, self.expressions);
         self.expressions += 1;
+        let is_beside_collated = std::mem::take(&mut self.is_ascii_collated);
         let bound = self.nested(1, |binder| {
             let value = binder.bind_form(expr, context)?;
+            binder.is_ascii_collated =
+                is_beside_collated || binder.is_ascii_collated && collation::is_collatable(&value.ty);
             if binder.expressions - expressions_before > SMALL_EXPRESSION_PARTS {
                 binder.check_size(|limit| plan::expr_size(&value.expr, limit))?;
             }
@@ -252,9 +256,9 @@ impl Binder<'_> {
                 (None, conditions.map(|when| self.bind_condition(when, context, "CASE/WHEN")).collect::<Result<_>>()?)
             }
             Some(operand) => {
-                let operand = self.bind(operand, context)?;
+                let operand = self.apart_from_collation(|binder| binder.bind(operand, context))?;
                 let operand = self.settle(operand)?;
-                let candidates = self.bind_all(conditions, context)?;
+                let candidates = self.apart_from_collation(|binder| binder.bind_all(conditions, context))?;
                 self.case_tests(operand, candidates)?
             }
         };

@@ -7,10 +7,7 @@ use sqlparser::ast::{self, Expr as Form, JsonPredicateType};
 use super::literal::field_name;
 use super::{Context, boolean, negate_if};
 use crate::names::trim_function;
-use crate::{Binder, object_name, plan};
-
-/// Text always sorts by its bytes, which is what these collations ask for.
-const BYTE_COLLATIONS: [&str; 6] = ["default", "C", "POSIX", "ucs_basic", "pg_c_utf8", "pg_unicode_fast"];
+use crate::{Binder, plan};
 
 /// How much of an unsupported expression an error quotes.
 const QUOTED_CHARACTERS_MAX: usize = 80;
@@ -102,7 +99,8 @@ impl Binder<'_> {
             Some(_) => self.call_with("like_escape", [Some(pattern), escape], context)?,
             None => self.bind(pattern, context)?,
         };
-        functions::operator(symbol, [text, pattern])
+        let operands = [text, pattern];
+        self.collated_call(symbol, &operands)?.map_or_else(|| functions::operator(symbol, operands), Ok)
     }
 
     fn is_json(&mut self, operand: &ast::Expr, kind: Option<&JsonPredicateType>, context: Context) -> Result<Typed> {
@@ -121,18 +119,6 @@ impl Binder<'_> {
         let found = functions::scalar("json_typeof", [text.cast_to(&Type::Json)?])?;
         let is_of_kind = functions::in_list(found, kinds.iter().copied().map(Typed::text).collect(), is_other)?;
         Ok(boolean(plan::case(vec![(is_valid.expr.clone(), is_of_kind.expr)], Some(is_valid.expr))))
-    }
-
-    fn collate(&mut self, operand: &ast::Expr, collation: &ast::ObjectName, context: Context) -> Result<Typed> {
-        let name = object_name(collation)?.pop().unwrap_or_default();
-        if !BYTE_COLLATIONS.contains(&name.as_str()) {
-            bail!(UNDEFINED_OBJECT, "collation \"{name}\" for encoding \"UTF8\" does not exist");
-        }
-        let value = self.bind(operand, context)?;
-        if value.ty != Type::Unknown && !value.ty.innermost().is_string() {
-            bail!(DATATYPE_MISMATCH, "collations are not supported by type {}", value.ty.name());
-        }
-        Ok(value)
     }
 }
 

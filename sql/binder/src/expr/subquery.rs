@@ -36,7 +36,7 @@ impl Binder<'_> {
         }
         let enclosing = Enclosing::expression(context.scope.clone(), context.clause.aggregates);
         let (output, enclosing) = self.enclosed(enclosing, |binder| {
-            let output = binder.bind_query(query)?;
+            let output = binder.apart_from_collation(|binder| binder.bind_query(query))?;
             finish(binder, output)
         })?;
         self.checked_depth(&output.plan)?;

@@ -114,7 +114,7 @@ impl Binder<'_> {
         let inside = |name| context.with_clause(Clause { aggregates: true, ..Clause::plain(name) });
         let call = self.aggregate_call(function, list, inside("the arguments of a window function"))?;
         let context = inside("window definitions");
-        let keys = self.bind_all(definition.partition_by, context)?;
+        let keys = self.apart_from_collation(|binder| binder.bind_all(definition.partition_by, context))?;
         let window = Window {
             partition_by: keys.into_iter().map(|key| self.settle(key)).collect::<Result<_>>()?,
             order_by: self.sort_keys(definition.order_by, context)?,

@@ -3,7 +3,7 @@
 //! Rows are grouped by the canonical keys of their values. Grouping sets are a union of one aggregation for each set,
 //! so each of them can run inside the scan.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
@@ -28,7 +28,7 @@ const CUBE_ELEMENTS_MAX: usize = 12;
 
 const GROUP_BY: Clause = Clause { set_returning: true, ..Clause::plain("GROUP BY") };
 
-/// Positions in [`Grouping::keys`].
+/// Positions in [`Grouping::keys`], in order and once each.
 type KeySet = Vec<usize>;
 
 pub(super) struct Grouping {
@@ -107,13 +107,14 @@ impl Binder<'_> {
                 for element in &elements[usize::from(is_distinct)..] {
                     let sets = self.grouping_sets(element, &mut grouping, targets, context)?;
                     check_set_count(grouping.sets.len() * sets.len())?;
-                    let with_each =
-                        |before: &KeySet| sets.iter().map(|set| [&before[..], set].concat()).collect::<Vec<_>>();
+                    let with_each = |before: &KeySet| {
+                        sets.iter().map(|set| as_set([&before[..], set].concat())).collect::<Vec<_>>()
+                    };
                     grouping.sets = grouping.sets.iter().flat_map(with_each).collect();
                 }
                 if is_distinct {
                     let mut seen = HashSet::new();
-                    grouping.sets.retain(|set| seen.insert(BTreeSet::from_iter(set.clone())));
+                    grouping.sets.retain(|set| seen.insert(set.clone()));
                 }
                 modifiers
             }
@@ -121,7 +122,7 @@ impl Binder<'_> {
         let singles: Vec<KeySet> = (0..grouping.keys.len()).map(|key| vec![key]).collect();
         match &modifiers[..] {
             [] => {}
-            [GroupByWithModifier::Rollup] if grouping.sets.len() == 1 => grouping.sets = rollup(&singles),
+            [GroupByWithModifier::Rollup] if grouping.sets.len() == 1 => grouping.sets = rollup(&singles)?,
             [GroupByWithModifier::Cube] if grouping.sets.len() == 1 => grouping.sets = cube(&singles)?,
             [modifier, ..] => bail!(FEATURE_NOT_SUPPORTED, "GROUP BY ... {modifier} is not supported"),
         }
@@ -141,7 +142,7 @@ impl Binder<'_> {
             lists.into_iter().map(|list| self.key_set(list, grouping, targets, context)).collect()
         };
         match element {
-            ast::Expr::Rollup(lists) => Ok(rollup(&key_sets(lists.iter().map(Vec::as_slice).collect())?)),
+            ast::Expr::Rollup(lists) => rollup(&key_sets(lists.iter().map(Vec::as_slice).collect())?),
             ast::Expr::Cube(lists) => cube(&key_sets(lists.iter().map(Vec::as_slice).collect())?),
             ast::Expr::GroupingSets(lists) => {
                 let mut sets = Vec::new();
@@ -155,7 +156,7 @@ impl Binder<'_> {
                 Ok(sets)
             }
             _ => match nested_construct(element) {
-                Some(("rollup", lists)) => Ok(rollup(&key_sets(lists)?)),
+                Some(("rollup", lists)) => rollup(&key_sets(lists)?),
                 Some((_, lists)) => cube(&key_sets(lists)?),
                 None => key_sets(vec![std::slice::from_ref(element)]),
             },
@@ -180,7 +181,7 @@ impl Binder<'_> {
                 ),
             }
         }
-        Ok(set)
+        Ok(as_set(set))
     }
 
     /// Unlike in ORDER BY, a column of FROM wins over a result column of the same name.
@@ -212,7 +213,7 @@ impl Binder<'_> {
         let has_sets = grouping.sets.len() > 1;
         let mut key_fields: Vec<_> = grouping.keys.iter().map(|key| self.key_field(key, has_sets)).collect();
         let mut aggregates = Lifted::default();
-        let mut indicators: Vec<(KeySet, FieldRef)> = Vec::new();
+        let mut indicators: Vec<(Vec<usize>, FieldRef)> = Vec::new();
         for expr in above {
             // A constant stands for a key only where it is the whole result, and then it only matters if it can be NULL.
             let constant_is_key = has_sets && matches!(expr, Expr::Literal(..));
@@ -375,8 +376,20 @@ fn nested_construct(element: &ast::Expr) -> Option<(&'static str, Vec<&[ast::Exp
     Some((construct, lists.collect::<Option<_>>()?))
 }
 
-fn rollup(elements: &[KeySet]) -> Vec<KeySet> {
-    (0..=elements.len()).rev().map(|length| elements[..length].concat()).collect()
+fn as_set(mut keys: Vec<usize>) -> KeySet {
+    keys.sort_unstable();
+    keys.dedup();
+    keys
+}
+
+fn rollup(elements: &[KeySet]) -> Result<Vec<KeySet>> {
+    check_set_count(elements.len() + 1)?;
+    let mut sets = vec![KeySet::new()];
+    for (index, element) in elements.iter().enumerate() {
+        sets.push(as_set([&sets[index][..], element].concat()));
+    }
+    sets.reverse();
+    Ok(sets)
 }
 
 fn cube(elements: &[KeySet]) -> Result<Vec<KeySet>> {
@@ -384,7 +397,8 @@ fn cube(elements: &[KeySet]) -> Result<Vec<KeySet>> {
         bail!(TOO_MANY_COLUMNS, "CUBE is limited to {CUBE_ELEMENTS_MAX} elements");
     }
     let subset = |bits: usize| {
-        (0..elements.len()).filter(|index| bits >> index & 1 == 1).flat_map(|index| elements[index].clone()).collect()
+        let chosen = (0..elements.len()).filter(|index| bits >> index & 1 == 1);
+        as_set(chosen.flat_map(|index| elements[index].clone()).collect())
     };
     Ok((0..1 << elements.len()).rev().map(subset).collect())
 }

@@ -119,7 +119,7 @@ impl<'q> Targets<'q> {
             }
             ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(_), .. }) => Ok(None),
             ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr: number }
-                if matches!(**number, ast::Expr::Value(_)) =>
+                if matches!(**number, ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(..), .. })) =>
             {
                 bail!(INVALID_COLUMN_REFERENCE, "{clause} position {expr} is not in select list")
             }

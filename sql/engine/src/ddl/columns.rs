@@ -1,7 +1,7 @@
 //! Columns of a draft: their types, and where their values come from.
 
 use drumlin_binder::{BoundType, Dialect, bind_type};
-use drumlin_catalog::{Column, ColumnValue, Nulls, Oid};
+use drumlin_catalog::{COLUMNS_MAX, Column, ColumnValue, Nulls, Oid};
 use drumlin_part::ColumnId;
 use drumlin_syntax::{self as syntax, ColumnDefinition, Expression, SequenceOptions, parse_name};
 use drumlin_types::{Error, Result, Type, bail, error};
@@ -10,9 +10,6 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use super::draft::Draft;
 use super::sequences;
 use crate::table::{RowBinder, is_immutable};
-
-/// As in PostgreSQL, dropped columns count.
-const COLUMNS_MAX: i16 = 1600;
 
 pub(super) fn duplicate_column(name: &str) -> Error {
     error!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once")

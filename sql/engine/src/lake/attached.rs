@@ -6,8 +6,8 @@ use drumlin_binder::Table;
 use drumlin_catalog::{
     Attachment, Authority, PUBLIC, PathEntry, Privileges, READ_ALL_DATA, READ_NETWORK, READ_SERVER_FILES, Schema,
 };
-use drumlin_lake::{Catalog, CatalogSettings, HIDDEN, IcebergTable};
-use drumlin_syntax::{Options, quote_identifier, quote_literal};
+use drumlin_lake::{Catalog, CatalogSettings, IcebergTable};
+use drumlin_syntax::{HIDDEN, Options, quote_identifier, quote_literal};
 use drumlin_types::{Result, SqlState, bail};
 use itertools::Itertools;
 use parking_lot::Mutex;

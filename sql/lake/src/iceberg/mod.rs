@@ -16,6 +16,7 @@ mod schema;
 
 use std::sync::Arc;
 
+use drumlin_syntax::{backquote, quote_literal};
 use drumlin_types::{Result, error};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -27,7 +28,7 @@ use crate::{Column, LakeTable};
 use files::{IcebergFiles, Rows};
 use manifest::Entry;
 use metadata::{Metadata, Snapshot};
-use schema::{Field, Schema, backquote};
+use schema::{Field, Schema};
 
 /// A table as it was when its metadata was loaded.
 #[derive(Debug)]
@@ -169,8 +170,8 @@ impl IcebergTable {
     /// The text of SHOW CREATE TABLE. `database` is already quoted as SQL needs it.
     pub fn create_statement(&self, database: &str) -> Result<String> {
         let columns = self.describe()?.iter().map(|(name, ty)| format!("    {} {ty}", backquote(name))).join(",\n");
-        let (name, location) = (backquote(&self.name), self.metadata.location.replace('\'', "''"));
-        Ok(format!("CREATE TABLE {database}.{name}\n(\n{columns}\n)\nENGINE = Iceberg('{location}')"))
+        let (name, location) = (backquote(&self.name), quote_literal(&self.metadata.location));
+        Ok(format!("CREATE TABLE {database}.{name}\n(\n{columns}\n)\nENGINE = Iceberg({location})"))
     }
 
     fn locate(&self, path: &str) -> String {

@@ -3,6 +3,7 @@
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use drumlin_syntax::backquote;
 use drumlin_types::{Error, Format, Result, Type, Zone, bail, error, import, parse_value};
 use itertools::Itertools;
 use serde::Deserialize;
@@ -255,10 +256,6 @@ impl FieldType {
             }
         }
     }
-}
-
-pub(super) fn backquote(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
 }
 
 impl Field {

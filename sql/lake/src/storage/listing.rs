@@ -9,6 +9,10 @@ use super::{Object, Place, Storage, file_error};
 
 /// How many patterns the braces of one may stand for.
 const ALTERNATIVES_MAX: usize = 100_000;
+/// The longest path that Linux takes. S3's keys are shorter.
+const NAME_BYTES_MAX: usize = 4096;
+/// Those of the largest `u64`.
+const RANGE_DIGITS_MAX: usize = 20;
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 const MATCH_OPTIONS: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
@@ -79,6 +83,15 @@ fn expand_braces(pattern: &str) -> Result<Vec<String>> {
         if expanded.len().saturating_mul(choices.len()) > ALTERNATIVES_MAX {
             bail!(PROGRAM_LIMIT_EXCEEDED, "the braces of a pattern may stand for at most {ALTERNATIVES_MAX} names");
         }
+        let longest = |names: &[String]| names.iter().map(String::len).max().unwrap_or(0);
+        let is_last = !after.split_once('{').is_some_and(|(_, later)| later.contains('}'));
+        let tail = if is_last { after.len() } else { 0 };
+        if longest(&expanded) + before.len() + longest(&choices) + tail > NAME_BYTES_MAX {
+            bail!(
+                PROGRAM_LIMIT_EXCEEDED,
+                "the braces of a pattern may stand for names of at most {NAME_BYTES_MAX} bytes"
+            );
+        }
         let join = |start| choices.iter().map(move |choice| format!("{start}{before}{choice}"));
         expanded = expanded.iter().flat_map(join).collect();
         rest = after;
@@ -88,6 +101,7 @@ fn expand_braces(pattern: &str) -> Result<Vec<String>> {
 
 fn choices(inside: &str) -> Vec<String> {
     if let Some((first, last)) = inside.split_once("..")
+        && first.len() <= RANGE_DIGITS_MAX
         && let (Ok(from), Ok(to)) = (first.parse::<u64>(), last.parse::<u64>())
     {
         let width = if first.starts_with('0') { first.len() } else { 0 };
@@ -105,5 +119,7 @@ mod tests {
         assert_eq!(expand_braces("{a,b}/{09..10}.csv").unwrap(), ["a/09.csv", "a/10.csv", "b/09.csv", "b/10.csv"]);
         assert_eq!(expand_braces("plain{").unwrap(), ["plain{"]);
         assert!(expand_braces("{1..99999999999}").is_err());
+        assert!(expand_braces(&format!("{{{}1..2}}", "0".repeat(70_000))).is_err());
+        assert!(expand_braces(&format!("{{1..9999}}{}", "a".repeat(1 << 20))).is_err());
     }
 }

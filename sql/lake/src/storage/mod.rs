@@ -62,7 +62,10 @@ impl Storage {
     /// The whole of a small object.
     pub async fn read(&self, location: &str) -> Result<Bytes> {
         match self.place(location)? {
-            Place::Local(path) => std::fs::read(path).map(Bytes::from).map_err(|cause| file_error(path, cause)),
+            Place::Local(_) => {
+                let file = self.object(location, 0).open().await?;
+                file.read(0..file.size).await
+            }
             Place::S3(key) => Ok(key.get(None, None).await?.bytes),
         }
     }

@@ -38,7 +38,7 @@ pub(crate) struct S3Keys {
 
 impl Debug for S3Keys {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(crate::HIDDEN)
+        formatter.write_str(drumlin_syntax::HIDDEN)
     }
 }
 

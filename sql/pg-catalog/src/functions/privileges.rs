@@ -4,7 +4,7 @@ use arrow::array::ArrayRef;
 use drumlin_catalog::{Acl, Authority, Oid, PUBLIC, Privileges};
 use drumlin_functions::{Call, Registry};
 use drumlin_syntax::ObjectKind;
-use drumlin_types::{Result, bail, error};
+use drumlin_types::{Result, error};
 use itertools::iproduct;
 
 use super::viewpoint;
@@ -118,7 +118,10 @@ impl Question<'_> {
     /// `None` if no object has the OID.
     fn answer(&self, subject: Subject, text: &str) -> Result<Option<bool>> {
         let (view, authority) = (self.view, &self.authority);
-        let (name, with_option) = text.split_once(" WITH ").map_or((text, false), |(name, _)| (name, true));
+        let (name, with_option) = text
+            .strip_suffix(" WITH GRANT OPTION")
+            .or(text.strip_suffix(" WITH ADMIN OPTION").filter(|_| subject == Subject::Role))
+            .map_or((text, false), |name| (name, true));
         let unknown = || error!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{text}\"");
         let holds = |held: Privileges, acl: &Acl, owner: Oid, kind: ObjectKind| {
             let wanted =
@@ -157,10 +160,7 @@ impl Question<'_> {
             }
             (Subject::Database, object) => {
                 let database = match object {
-                    Key::Name(name) if view.catalog.database_named(name).is_none() => {
-                        bail!(INVALID_CATALOG_NAME, "database \"{name}\" does not exist")
-                    }
-                    Key::Name(name) => view.catalog.database_named(name),
+                    Key::Name(name) => Some(view.catalog.require_database(name)?),
                     Key::Number(oid) => view.catalog.database(oid as Oid),
                 };
                 database

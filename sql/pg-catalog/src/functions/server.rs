@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use drumlin_catalog::{Oid, Relation};
 use drumlin_functions::{Call, Registry};
-use drumlin_types::{Result, Type, bail};
+use drumlin_types::{Result, Type};
 
 use super::{of_nothing, of_oid, viewpoint};
 use crate::rows::to_array;
@@ -106,10 +106,7 @@ fn sizes(r: &mut Registry) {
     of_oid(r, "pg_database_size(oid) -> int8", database_bytes);
     r.function("pg_database_size(name) -> int8", |call| {
         let view = viewpoint(call)?;
-        call.map1(|name: &str| match view.catalog.database_named(name) {
-            Some(database) => Result::Ok(database_bytes(view, database.oid)),
-            None => bail!(INVALID_CATALOG_NAME, "database \"{name}\" does not exist"),
-        })
+        call.map1(|name: &str| Result::Ok(database_bytes(view, view.catalog.require_database(name)?.oid)))
     })
     .stable();
 }

@@ -3,6 +3,7 @@
 use drumlin_catalog::{Column, ColumnValue, Index, Nulls, Oid, Relation};
 use drumlin_syntax::ObjectKind;
 use drumlin_types::Type;
+use itertools::Itertools;
 
 use super::types::{collation_of, physical_form};
 use crate::definitions::{column_oid, declared_type, included_columns, index_method, options, term_column};
@@ -52,7 +53,7 @@ pub(super) fn classes(view: &Viewpoint, rows: &mut Rows) {
                 ObjectKind::Sequence => 'S',
                 _ => 'r',
             },
-            relnatts: relation.columns.last().map(|column| column.number),
+            relnatts: relation.columns.iter().map(|column| column.number).max(),
             relchecks: table.map(|table| table.checks.len()), relhasrules: relation.query().is_some(),
             relispopulated: table.and_then(|table| table.materialized.as_ref()).is_none_or(|view| view.refreshed_at.is_some()),
             relreplident: if table.is_some() { 'd' } else { 'n' },
@@ -79,7 +80,8 @@ pub(super) fn index_columns<'a>(table: &'a Relation, index: &'a Index) -> impl I
 pub(super) fn attributes(view: &Viewpoint, rows: &mut Rows) {
     for relation in view.relations() {
         let mut next_number = 1;
-        for column in &relation.columns {
+        // ClickHouse's FIRST and AFTER move a column, and leave its number.
+        for column in relation.columns.iter().sorted_by_key(|column| column.number) {
             // Tools expect the numbers to have no gaps.
             for number in next_number..column.number {
                 row!(rows,

@@ -1,13 +1,13 @@
 //! Indexes, constraints, and what depends on what.
 
-use drumlin_catalog::{BuiltinSchema, Column, ColumnValue, FIRST_SUPERUSER, IndexOrigin, Oid};
+use drumlin_catalog::{BuiltinSchema, Column, FIRST_SUPERUSER, IndexOrigin, Oid};
 use itertools::Itertools;
 
 use super::classes::index_columns;
 use super::types::collation_of;
 use crate::builtin::class_oid;
 use crate::builtin::extension::{self, COMMENT, NAME, VERSION};
-use crate::definitions::{Rule, column_oid, constraints, parenthesized, term_column};
+use crate::definitions::{Rule, column_oid, constraints, term_column};
 use crate::{Rows, Viewpoint, row};
 
 pub(super) fn indexes(view: &Viewpoint, rows: &mut Rows) {
@@ -29,7 +29,7 @@ pub(super) fn indexes(view: &Viewpoint, rows: &mut Rows) {
             indcollation: terms().map(|(_, column)| column.map_or(0, |column| collation_of(&column.ty))).collect_vec(),
             indclass: vec![0; index.terms.len()], indoption: options,
             indexprs: (!expressions.is_empty()).then_some(expressions),
-            indpred: index.predicate().map(|predicate| parenthesized(&predicate.condition)),
+            indpred: index.predicate().map(|predicate| predicate.condition.parenthesized()),
         );
     }
 }
@@ -48,7 +48,7 @@ pub(super) fn table_constraints(view: &Viewpoint, rows: &mut Rows) {
                     row!(rows, + contype: if is_primary { 'p' } else { 'u' }, conindid: index.oid, connoinherit: true);
                 }
                 Rule::Check(check) => {
-                    row!(rows, + contype: 'c', convalidated: check.validated, conbin: parenthesized(&check.condition));
+                    row!(rows, + contype: 'c', convalidated: check.validated, conbin: check.condition.parenthesized());
                 }
                 Rule::NotNull(_) => row!(rows, + contype: 'n'),
             }
@@ -97,7 +97,7 @@ pub(super) fn dependencies(view: &Viewpoint, rows: &mut Rows) {
         }
         if let Some((table, number)) = relation.as_sequence().and_then(|sequence| sequence.owned_by) {
             let column = view.relation(table).and_then(|table| table.column_numbered(number));
-            let is_identity = matches!(column, Some(Column { value: Some(ColumnValue::Identity { .. }), .. }));
+            let is_identity = column.is_some_and(Column::is_identity);
             add((class, oid), (class, table, number), if is_identity { 'i' } else { 'a' });
         }
         for column in relation.columns.iter().filter(|column| view.column_expression(column).is_some()) {

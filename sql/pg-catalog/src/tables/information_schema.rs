@@ -5,7 +5,7 @@ use drumlin_syntax::ObjectKind;
 use drumlin_types::Type;
 
 use super::types::COLLATIONS;
-use crate::definitions::{Constraint, Rule, constraints, declared_type, parenthesized};
+use crate::definitions::{Constraint, Rule, constraints, declared_type};
 use crate::{Rows, Viewpoint, acl, row};
 
 const TEXT_BYTES_MAX: u32 = 1 << 30;
@@ -207,7 +207,7 @@ fn sequences(view: &Viewpoint, rows: &mut Rows) {
     for relation in view.stored_relations().filter(|relation| may_see(&view.authority, relation)) {
         let Some(sequence) = relation.as_sequence() else { continue };
         let column = sequence.owned_by.and_then(|(table, number)| view.relation(table)?.column_numbered(number));
-        if column.is_some_and(|column| matches!(column.value, Some(ColumnValue::Identity { .. }))) {
+        if column.is_some_and(Column::is_identity) {
             continue;
         }
         row!(rows,
@@ -239,7 +239,7 @@ fn check_constraints(view: &Viewpoint, rows: &mut Rows) {
     for (table, constraint) in visible_constraints(view) {
         let clause = match constraint.rule {
             Rule::Key { .. } => continue,
-            Rule::Check(check) => parenthesized(&check.condition),
+            Rule::Check(check) => check.condition.parenthesized(),
             Rule::NotNull(column) => format!("{} IS NOT NULL", column.name),
         };
         constraint_row(view, rows, table, &constraint);

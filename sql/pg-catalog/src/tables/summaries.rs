@@ -31,7 +31,7 @@ pub(super) fn views(view: &Viewpoint, rows: &mut Rows) {
 
 pub(super) fn materialized_views(view: &Viewpoint, rows: &mut Rows) {
     for found in view.stored_relations() {
-        let Some(materialized) = found.as_table().and_then(|table| table.materialized.as_ref()) else { continue };
+        let Some(materialized) = found.materialized() else { continue };
         row!(rows,
             schemaname: view.schema_name(found.schema), matviewname: &found.name, matviewowner: view.role_name(found.owner),
             hasindexes: !found.indexes().is_empty(), ispopulated: materialized.refreshed_at.is_some(),

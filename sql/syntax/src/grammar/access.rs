@@ -1,8 +1,10 @@
 //! Roles, GRANT and REVOKE.
 
 use drumlin_types::Result;
+use sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
+use crate::respell::is_word;
 use crate::{
     CreateRole, Ddl, Grant, GrantRoles, GrantTarget, ObjectKind, Password, PrivilegeName, RoleName, RoleOptions,
 };
@@ -80,13 +82,14 @@ impl Reader {
     }
 
     pub(super) fn grant(&mut self, revoke: bool) -> Result<Ddl> {
-        let start = self.mark();
-        let mut admin_option = revoke && self.eat("ADMIN OPTION FOR");
-        let direction = if revoke { "FROM" } else { "TO" };
-        let Some(roles) = self.list(Self::role_name).ok().filter(|_| self.eat(direction)) else {
-            self.go_back_to(start);
+        let mut rest = (0..).map(|ahead| self.token(ahead)).take_while(|token| **token != Token::EOF);
+        if rest.any(|token| is_word(token, "on")) {
             return self.grant_privileges(revoke, Self::grant_target).map(Ddl::Grant);
-        };
+        }
+        self.refuse_any(&["INHERIT OPTION FOR", "SET OPTION FOR"])?;
+        let mut admin_option = revoke && self.eat("ADMIN OPTION FOR");
+        let roles = self.list(Self::role_name)?;
+        self.expect(if revoke { "FROM" } else { "TO" })?;
         let members = self.list(Self::role_name)?;
         if !revoke && self.eat("WITH") {
             // Whether privileges are inherited is up to the member's own INHERIT attribute.
@@ -96,8 +99,12 @@ impl Reader {
             })?;
             admin_option = options.iter().any(|option| option.starts_with("ADMIN"));
         }
-        // The grantor of a membership is only ever shown.
-        self.after("GRANTED BY", Self::role_name)?;
+        if revoke {
+            self.granted_by_current_role()?;
+        } else {
+            // pg_dumpall writes this with every membership. A membership does not rest on its grantor here.
+            self.after("GRANTED BY", Self::role_name)?;
+        }
         self.cascade();
         Ok(Ddl::GrantRoles(GrantRoles { revoke, admin_option, roles, members }))
     }
@@ -137,8 +144,15 @@ impl Reader {
         self.expect(if revoke { "FROM" } else { "TO" })?;
         let grantees = self.list(Self::role_name)?;
         grant_option |= !revoke && self.eat("WITH GRANT OPTION");
-        self.refuse_any(&["GRANTED BY"])?;
+        self.granted_by_current_role()?;
         Ok(Grant { revoke, grant_option, cascade: self.cascade(), privileges, target, grantees })
+    }
+
+    fn granted_by_current_role(&mut self) -> Result<()> {
+        if self.eat("GRANTED BY") && self.eat_any(&["CURRENT_USER", "CURRENT_ROLE"]).is_none() {
+            return Err(self.unsupported("GRANTED BY a role other than CURRENT_USER"));
+        }
+        Ok(())
     }
 
     fn grant_target(&mut self) -> Result<GrantTarget> {
@@ -148,9 +162,7 @@ impl Reader {
             return Ok(GrantTarget::AllInSchemas(kind, self.list(Self::identifier)?));
         }
         // Without a kind, the table's name comes at once.
-        let has_kind = matches!(self.token(1), sqlparser::tokenizer::Token::Word(_))
-            && !self.peek_at(1, "TO")
-            && !self.peek_at(1, "FROM");
+        let has_kind = matches!(self.token(1), Token::Word(_)) && !self.peek_at(1, "TO") && !self.peek_at(1, "FROM");
         let kind = if has_kind { self.object_kind("GRANT ON")? } else { ObjectKind::Table };
         Ok(GrantTarget::Objects(kind, self.list(Self::name)?))
     }

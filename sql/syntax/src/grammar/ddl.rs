@@ -5,8 +5,8 @@ use sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
 use crate::{
-    CommentTarget, CreateIndex, CreateView, Ddl, Expression, IndexDefinition, IndexElement, Name, ObjectKind, Options,
-    PERIOD_UNITS, PostgresIndex, QueryText, SequenceOptions, quote_identifier,
+    BYTE_ORDER_COLLATIONS, CommentTarget, CreateIndex, CreateView, Ddl, Expression, IndexDefinition, IndexElement,
+    Name, ObjectKind, Options, PERIOD_UNITS, PostgresIndex, QueryText, SequenceOptions, quote_identifier,
 };
 
 /// Kinds of objects that PostgreSQL or ClickHouse has and we lack.
@@ -133,17 +133,17 @@ impl Reader {
             return self.create_view(or_replace, temporary, false).and_then(recursive).map(Ddl::CreateView);
         }
         let can_log_in = self.peek("USER");
-        let refusal = self.unexpected();
+        let kind_start = self.mark();
         match self.object_kind("CREATE")? {
             ObjectKind::Table => Ok(Ddl::CreateTable(self.create_table(or_replace, temporary)?.into())),
             ObjectKind::View => self.create_view(or_replace, temporary, false).map(Ddl::CreateView),
-            _ if or_replace => Err(refusal),
+            _ if or_replace => Err(self.syntax_error(kind_start)),
             ObjectKind::Sequence => {
                 let if_not_exists = self.eat("IF NOT EXISTS");
                 let name = self.name()?;
                 Ok(Ddl::CreateSequence { name, if_not_exists, temporary, options: self.sequence_options()? })
             }
-            _ if temporary => Err(refusal),
+            _ if temporary => Err(self.syntax_error(kind_start)),
             ObjectKind::MaterializedView => self.create_view(false, false, true).map(Ddl::CreateView),
             ObjectKind::Index => self.create_index(false).map(Ddl::CreateIndex),
             ObjectKind::Database => self.create_database(),
@@ -277,17 +277,18 @@ impl Reader {
         self.collation()?;
         let has_class = matches!(self.token(0), Token::Word(_)) && !self.peek_any(&["ASC", "DESC", "NULLS"]);
         let operator_class = has_class.then(|| self.name()).transpose()?.and_then(|mut name| name.pop());
+        if has_class && *self.token(0) == Token::LParen {
+            return Err(self.unsupported("an operator class with parameters"));
+        }
         let descending = self.eat_any(&["ASC", "DESC"]) == Some("DESC");
         let nulls_first =
             self.eat_any(&["NULLS FIRST", "NULLS LAST"]).map_or(descending, |nulls| nulls == "NULLS FIRST");
         Ok(IndexElement { expression, operator_class, descending, nulls_first })
     }
 
-    /// Text sorts by bytes, so only the collations that do so can be named.
     pub(super) fn collation(&mut self) -> Result<()> {
-        const BYTE_ORDERS: &[&str] = &["default", "C", "POSIX", "ucs_basic", "pg_c_utf8", "C.utf8", "C.UTF-8"];
         match self.after("COLLATE", Self::name)?.and_then(|mut name| name.pop()) {
-            Some(name) if !BYTE_ORDERS.contains(&name.as_str()) => {
+            Some(name) if !BYTE_ORDER_COLLATIONS.contains(&name.as_str()) => {
                 Err(self.unsupported(&format!("collation \"{name}\"")))
             }
             _ => Ok(()),

@@ -8,10 +8,11 @@ mod dumped;
 mod reader;
 mod session;
 mod table;
+mod unsupported;
 
 use std::sync::Arc;
 
-use drumlin_types::Result;
+use drumlin_types::{Result, bail};
 use sqlparser::ast::{self, SetExpr};
 use sqlparser::tokenizer::Token;
 
@@ -39,6 +40,24 @@ const UNSUPPORTED: &[&str] = &[
     "SYSTEM",
 ];
 
+/// The options of VACUUM and ANALYZE that tune work which we do not have.
+const VACUUM_HINTS: &[&str] = &[
+    "analyse",
+    "analyze",
+    "buffer_usage_limit",
+    "disable_page_skipping",
+    "freeze",
+    "index_cleanup",
+    "only_database_stats",
+    "parallel",
+    "process_main",
+    "process_toast",
+    "skip_database_stats",
+    "skip_locked",
+    "truncate",
+    "verbose",
+];
+
 /// Parses every statement of a query string, or none. Empty statements are left out.
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     parse_all(sql).map_err(|mut error| {
@@ -57,8 +76,13 @@ fn parse_all(sql: &str) -> Result<Vec<Statement>> {
     let mut lexemes = tokenize(sql)?.into_iter();
     while !lexemes.as_slice().is_empty() {
         let length = lexemes.as_slice().iter().take_while(|lexeme| lexeme.token != Token::SemiColon).count();
-        let statement: Vec<Lexeme> = lexemes.by_ref().take(length).collect();
-        let semicolon = lexemes.next();
+        let (statement, semicolon): (Vec<Lexeme>, _) = if length + 1 < lexemes.len() {
+            (lexemes.by_ref().take(length).collect(), lexemes.next())
+        } else {
+            // The last statement takes over the buffer, which for a large INSERT is ten times the size of the text.
+            let semicolon = if length < lexemes.len() { lexemes.next_back() } else { None };
+            (std::mem::take(&mut lexemes).collect(), semicolon)
+        };
         if !statement.is_empty() {
             let reader = Reader::new(&source, statement, semicolon)?;
             statements.push(reader.read_all(Reader::statement)?);
@@ -195,20 +219,21 @@ impl Reader {
         }
         let (mut analyze, mut verbose, mut json) = (false, false, false);
         for (name, value) in options {
-            let is_on = !matches!(value.as_str(), "off" | "false" | "0");
+            let is_on = || option_is_on(&name, &value);
             match name.as_str() {
-                "analyze" | "analyse" => analyze = is_on,
-                "verbose" | "actions" | "header" => verbose |= is_on,
-                "json" => json = is_on,
+                "analyze" | "analyse" => analyze = is_on()?,
+                "verbose" | "actions" | "header" => verbose |= is_on()?,
+                "json" => json = is_on()?,
                 "format" if matches!(value.as_str(), "text" | "json") => json = value == "json",
                 "format" if matches!(value.as_str(), "xml" | "yaml") => {
                     return Err(self.unsupported(&format!("EXPLAIN format {value}")));
                 }
-                "format" => drumlin_types::bail!(INVALID_PARAMETER_VALUE, "unrecognized EXPLAIN format \"{value}\""),
+                "format" => bail!(INVALID_PARAMETER_VALUE, "unrecognized EXPLAIN format \"{value}\""),
+                "generic_plan" | "serialize" => return Err(self.unsupported(&format!("EXPLAIN option {name}"))),
                 // Plans always show their indexes, and never costs or buffers.
                 "indexes" | "plan" | "pipeline" | "description" | "costs" | "buffers" | "timing" | "summary"
                 | "settings" | "wal" | "memory" => {}
-                _ => drumlin_types::bail!(SYNTAX_ERROR, "unrecognized EXPLAIN option \"{name}\""),
+                _ => bail!(SYNTAX_ERROR, "unrecognized EXPLAIN option \"{name}\""),
             }
         }
         let command = match self.eat("EXECUTE") {
@@ -221,12 +246,12 @@ impl Reader {
 
     /// A query or a write, where no other statement may stand.
     fn plannable(&mut self) -> Result<Command> {
-        let refusal = self.unexpected();
+        let start = self.mark();
         if !self.begins_query() && !self.peek_any(&["INSERT", "UPDATE", "DELETE", "MERGE"]) {
-            return Err(refusal);
+            return Err(self.unexpected());
         }
         match self.query_or_write()? {
-            Command::Ddl(_) => Err(refusal),
+            Command::Ddl(_) => Err(self.syntax_error(start)),
             command => Ok(command),
         }
     }
@@ -294,9 +319,14 @@ impl Reader {
             self.trailing_settings()?;
             Maintenance::Optimize { table, fully }
         } else if let Some(verb) = self.eat_any(&["VACUUM", "ANALYZE", "ANALYSE"]) {
-            let options = self.optional_list(Self::utility_option)?;
-            let mut fully =
-                options.iter().any(|(name, value)| name == "full" && matches!(value.as_str(), "on" | "true" | "1"));
+            let mut fully = false;
+            for (name, value) in self.optional_list(Self::utility_option)? {
+                if name == "full" {
+                    fully = option_is_on(&name, &value)?;
+                } else if !VACUUM_HINTS.contains(&name.as_str()) {
+                    bail!(SYNTAX_ERROR, "unrecognized {verb} option \"{name}\"");
+                }
+            }
             while let Some(word) = self.eat_any(&["FULL", "FREEZE", "VERBOSE", "ANALYZE", "ANALYSE"]) {
                 fully |= word == "FULL";
             }
@@ -338,6 +368,14 @@ impl Reader {
             self.expect("MODE")?;
         }
         Ok(Maintenance::Lock { tables, blocks_writers, no_wait: self.eat("NOWAIT") })
+    }
+}
+
+fn option_is_on(name: &str, value: &str) -> Result<bool> {
+    match value {
+        "on" | "true" | "1" => Ok(true),
+        "off" | "false" | "0" => Ok(false),
+        _ => bail!(SYNTAX_ERROR, "{name} requires a Boolean value"),
     }
 }
 

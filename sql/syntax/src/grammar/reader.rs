@@ -8,14 +8,13 @@ use sqlparser::ast;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token};
 
+use super::unsupported::unsupported_form;
+use crate::depth::{NESTING_MAX, check_depth, nested_too_deeply};
 use crate::dialect::TwoDialects;
 use crate::lexer::{Lexeme, position};
 use crate::names::is_reserved;
 use crate::respell::{is_word, respell};
 use crate::{Expression, Name, Options, QueryText, fold};
-
-/// How deeply brackets, subqueries and prefix operators may nest.
-const NESTING_MAX: usize = 500;
 
 pub(super) struct Reader {
     pub source: Arc<str>,
@@ -28,6 +27,7 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(source: &Arc<str>, statement: Vec<Lexeme>, semicolon: Option<Lexeme>) -> Result<Self> {
+        check_depth(&statement)?;
         let (tokens, mut bytes): (Vec<_>, Vec<_>) =
             respell(statement)?.into_iter().map(|lexeme| (lexeme.token, lexeme.bytes)).unzip();
         bytes.extend(semicolon.map(|semicolon| semicolon.bytes));
@@ -72,13 +72,12 @@ impl Reader {
         &self.source[self.bytes_since(mark)]
     }
 
-    fn syntax_error(&self, token: usize) -> Error {
-        let next = |word| is_word(&self.parser.token_at(token).token, word);
-        let previous = token.checked_sub(1).map(|previous| &self.parser.token_at(previous).token);
+    /// The error for a token that cannot stand where it does. Placing it takes a pass over the text.
+    pub fn syntax_error(&self, token: usize) -> Error {
+        if let Some(form) = unsupported_form(&self.parser, token) {
+            return error!(FEATURE_NOT_SUPPORTED, "{form} is not supported").with_position(self.position(token));
+        }
         match self.bytes.get(token) {
-            _ if previous == Some(&Token::RParen) && (next("search") || next("cycle")) => {
-                error!(FEATURE_NOT_SUPPORTED, "SEARCH and CYCLE are not supported")
-            }
             Some(bytes) => error!(SYNTAX_ERROR, "syntax error at or near \"{}\"", &self.source[bytes.clone()]),
             None => error!(SYNTAX_ERROR, "syntax error at end of input"),
         }
@@ -110,7 +109,7 @@ impl Reader {
 
     fn translate(&self, error: &ParserError) -> Error {
         let ParserError::ParserError(message) = error else {
-            return error!(STATEMENT_TOO_COMPLEX, "the statement nests more than {NESTING_MAX} levels deep");
+            return nested_too_deeply();
         };
         // The place is known only from the end of the message, and is missing for the end of the tokens.
         let location = message.rsplit_once(" at Line: ").and_then(|(_, place)| place.split_once(", Column: "));

@@ -205,7 +205,7 @@ impl Reader {
     fn declare(&mut self) -> Result<SessionCommand> {
         let name = self.identifier()?;
         let mut scroll = None;
-        self.refuse_any(&["BINARY"])?;
+
         while let Some(word) = self.eat_any(&["ASENSITIVE", "INSENSITIVE", "NO SCROLL", "SCROLL"]) {
             scroll = word.ends_with("SCROLL").then_some(word == "SCROLL").or(scroll);
         }

@@ -196,6 +196,7 @@ impl Reader {
 
     pub(super) fn begins_constraint(&self) -> bool {
         self.peek_any(&["CONSTRAINT", "PRIMARY KEY", "UNIQUE", "CHECK", "FOREIGN KEY", "NOT NULL", "EXCLUDE USING"])
+            || self.peek("EXCLUDE") && *self.token(1) == Token::LParen
     }
 
     pub(super) fn table_constraint(&mut self) -> Result<Constraint> {
@@ -336,6 +337,9 @@ impl Reader {
             self.refuse_any(&["SAMPLE BY", "PARTITION BY RANGE", "PARTITION BY LIST", "PARTITION BY HASH"])?;
             if self.peek_any(&seen) {
                 return Err(self.unexpected());
+            }
+            if self.peek("USING") && !self.peek("USING heap") {
+                return Err(self.unsupported("an access method other than heap"));
             }
             let Some(clause) = self.eat_any(CLAUSES) else { return Ok(storage) };
             seen.push(clause);

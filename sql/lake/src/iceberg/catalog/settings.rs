@@ -1,5 +1,6 @@
 //! The settings of `ENGINE = DataLakeCatalog`, under ClickHouse's names.
 
+use drumlin_syntax::PUBLIC_CATALOG_SETTINGS;
 use drumlin_types::{Result, bail, error};
 use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use url::Url;
@@ -8,17 +9,6 @@ use crate::storage::S3Keys;
 
 /// What ClickHouse asks for by default, and Polaris expects.
 const DEFAULT_SCOPE: &str = "PRINCIPAL_ROLE:ALL";
-const PUBLIC_SETTINGS: [&str; 9] = [
-    "catalog_type",
-    "warehouse",
-    "auth_scope",
-    "oauth_server_uri",
-    "oauth_server_use_request_body",
-    "storage_endpoint",
-    "region",
-    "vended_credentials",
-    "allow_local_files",
-];
 
 /// Checked settings. It has no `Debug`, and none of its errors quotes a value, since values may be secrets.
 #[derive(Clone, PartialEq)]
@@ -52,7 +42,7 @@ pub(super) struct OAuthClient {
 impl CatalogSettings {
     /// Whether a setting's value may be shown.
     pub fn is_public(name: &str) -> bool {
-        PUBLIC_SETTINGS.contains(&name.to_ascii_lowercase().as_str())
+        PUBLIC_CATALOG_SETTINGS.contains(&name.to_ascii_lowercase().as_str())
     }
 
     pub fn allows_local_files(&self) -> bool {
