@@ -100,11 +100,6 @@ pub(crate) fn typed_key(value: Typed) -> Result<Typed> {
     Ok(Function::new("key", |c| canonical_key(&c.array(0)?, c.arg_type(0))).hint(Hint::CanonicalKey).call([value], ty))
 }
 
-/// Values in the form that Arrow's comparisons order as PostgreSQL does.
-pub(crate) fn keys_of(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
-    if ty.needs_key() { canonical_key(array, ty) } else { Ok(array.clone()) }
-}
-
 pub(crate) const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: false };
 
 /// Encodes rows of these columns as bytes that compare as the rows do.

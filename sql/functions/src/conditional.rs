@@ -6,11 +6,11 @@ use arrow::array::Array;
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use datafusion::logical_expr::{Case, Expr};
-use drumlin_types::{Result, Type, bail};
+use drumlin_types::{Result, Type, bail, canonical_key};
 
 use crate::array::ordering;
 use crate::call::Argument;
-use crate::cast::{keys_of, typed_key, unify_typed};
+use crate::cast::{typed_key, unify_typed};
 use crate::choose::choose;
 use crate::{Call, Function, Registry, Typed, operator, scalar, unify, unpack};
 
@@ -122,7 +122,7 @@ fn beats(c: &Call, challenger: &Argument, best: &Argument, wanted: Ordering) -> 
             order(challenger.index(row), best.index(row)) == wanted
         }));
     }
-    let key = |arg: &Argument| keys_of(&arg.array, ty).map(|array| Argument { array, ..*arg });
+    let key = |arg: &Argument| canonical_key(&arg.array, ty).map(|array| Argument { array, ..*arg });
     let compare = if wanted.is_lt() { cmp::lt } else { cmp::gt };
     Ok(compare(&key(challenger)?, &key(best)?)?.into_parts().0)
 }

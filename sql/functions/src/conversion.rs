@@ -2,6 +2,7 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use drumlin_types::clickhouse::{PLAIN, SIZED_DECIMALS, WIDE_INTEGERS};
 use drumlin_types::{ColumnReader, Result, Type, bail, cast_is_stable, error, parse_value};
 
 use crate::arithmetic::{Wide, widen};
@@ -11,23 +12,9 @@ use crate::resolve::{is_array, undefined};
 use crate::{Call, Function, Registry, Typed, operator, scalar, unpack};
 
 pub(crate) fn register(r: &mut Registry) {
-    let targets = [
-        ("Int8", Type::TinyInt),
-        ("Int16", Type::SmallInt),
-        ("Int32", Type::Integer),
-        ("Int64", Type::BigInt),
-        ("UInt8", Type::UInt8),
-        ("UInt16", Type::UInt16),
-        ("UInt32", Type::UInt32),
-        ("UInt64", Type::UInt64),
-        ("Float32", Type::Real),
-        ("Float64", Type::Double),
-        ("Bool", Type::Bool),
-        ("UUID", Type::Uuid),
-        ("IPv4", Type::Ipv4),
-        ("IPv6", Type::Ipv6),
-    ];
-    for (name, ty) in targets {
+    // Text and times have conversions of their own.
+    let has_conversions = |ty: &Type| ty.is_number() || matches!(ty, Type::Bool | Type::Uuid | Type::Ipv4 | Type::Ipv6);
+    for (name, ty) in PLAIN.into_iter().filter(|(_, ty)| has_conversions(ty)) {
         let to = ty.clone();
         r.rewrite(&format!("to{name}(any) -> {name}"), move |mut args| convert(args.remove(0), &to));
         let to = ty.clone();
@@ -38,12 +25,13 @@ pub(crate) fn register(r: &mut Registry) {
             coalesce(vec![parse_or_null(text, &to), default.cast_to(&to)?])
         });
         r.rewrite(&format!("to{name}OrZero to{name}OrDefault(text) -> {name}"), move |mut args| {
-            parse_or_zero(args.remove(0), &ty)
+            let text = args.remove(0);
+            zero_if_unread(parse_or_null(text.clone(), &ty), text)
         });
     }
-    for name in ["Int128", "UInt128", "Int256", "UInt256"] {
+    for (name, digits) in WIDE_INTEGERS {
         r.rewrite(&format!("to{name}(any) -> numeric"), move |mut args| {
-            scalar("trunc", [args.remove(0).cast_to(&Type::NUMERIC)?])?.cast_to(&named_type(&Typed::text(name))?)
+            scalar("trunc", [args.remove(0).cast_to(&Type::NUMERIC)?])?.cast_to(&Type::decimal(digits, 0))
         });
     }
     r.rewrite("accurateCast(any, text) -> any", |args| args[0].clone().cast_to(&named_type(&args[1])?));
@@ -57,17 +45,13 @@ pub(crate) fn register(r: &mut Registry) {
         args[0] = args[0].clone().cast_to(&Type::NUMERIC)?;
         scalar("toDecimalString", args)
     });
-    for (suffix, element) in [
-        "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64", "Float32", "Float64", "String",
-        "Date", "DateTime",
-    ]
-    .map(|name| (name, Typed::text(name)))
-    {
-        r.rewrite(&format!("emptyArray{suffix}() -> anyarray"), move |_| {
-            Typed::zero_of(Type::array(named_type(&element)?))
+    let numbers = PLAIN.into_iter().filter(|(_, ty)| ty.is_number()).map(|(name, _)| name);
+    for name in numbers.chain(["String", "Date", "DateTime"]) {
+        r.rewrite(&format!("emptyArray{name}() -> anyarray"), move |_| {
+            Typed::zero_of(Type::array(named_type(&Typed::text(name))?))
         });
     }
-    for (bits, precision) in [(32, 9), (64, 18), (128, 38), (256, 76)] {
+    for (name, precision) in SIZED_DECIMALS {
         let split = move |args: Vec<Typed>| {
             let [value, scale] = unpack(args)?;
             match scale.constant_integer().filter(|scale| (0..=precision).contains(scale)) {
@@ -76,18 +60,17 @@ pub(crate) fn register(r: &mut Registry) {
             }
         };
         let truncate = |value: Typed, ty, scale| scalar("trunc", [value.cast_to(&Type::NUMERIC)?, scale])?.cast_to(&ty);
-        r.rewrite(&format!("toDecimal{bits}(any, int4) -> numeric"), move |args| {
+        r.rewrite(&format!("to{name}(any, int4) -> numeric"), move |args| {
             let (value, ty, scale) = split(args)?;
             truncate(value, ty, scale)
         });
-        r.rewrite(&format!("toDecimal{bits}OrNull(text, int4) -> numeric"), move |args| {
+        r.rewrite(&format!("to{name}OrNull(text, int4) -> numeric"), move |args| {
             let (text, ty, scale) = split(args)?;
             decimal_or_null(text, &ty, scale)
         });
-        r.rewrite(&format!("toDecimal{bits}OrZero(text, int4) -> numeric"), move |args| {
+        r.rewrite(&format!("to{name}OrZero(text, int4) -> numeric"), move |args| {
             let (text, ty, scale) = split(args)?;
-            let is_known = text.expr.clone().is_not_null();
-            Ok(or_zero(decimal_or_null(text, &ty, scale)?)?.only_if(is_known))
+            zero_if_unread(decimal_or_null(text.clone(), &ty, scale)?, text)
         });
     }
     r.rewrite("toString(any) -> text", |mut args| to_string(args.remove(0).or_text()?));
@@ -104,7 +87,7 @@ pub(crate) fn register(r: &mut Registry) {
     });
     r.rewrite("toTypeName(any) -> text", |mut args| Ok(Typed::text(args.remove(0).or_text()?.ty.clickhouse_name())));
     r.function("pg_input_is_valid(text, text) -> bool", |c| {
-        c.map2(|text: &str, ty: &str| Ok(drumlin_types::parse_value(text, &Type::parse(ty)?, c.format()).is_ok()))
+        c.map2(|text: &str, ty: &str| Ok(parse_value(text, &Type::parse(ty)?.for_literal(text), c.format()).is_ok()))
     })
     .stable();
 }
@@ -149,9 +132,9 @@ fn decimal_or_null(text: Typed, ty: &Type, scale: Typed) -> Result<Typed> {
     Ok(parse_or_null(truncated.cast_to(&Type::Text)?, ty))
 }
 
-fn parse_or_zero(text: Typed, ty: &Type) -> Result<Typed> {
-    let is_known = text.expr.clone().is_not_null();
-    Ok(coalesce(vec![parse_or_null(text, ty), Typed::zero_of(ty.clone())?])?.only_if(is_known))
+/// Turns an `OrNull` function of `text` into its `OrZero` twin, for which only NULL gives NULL.
+pub(crate) fn zero_if_unread(parsed: Typed, text: Typed) -> Result<Typed> {
+    Ok(or_zero(parsed)?.only_if(text.expr.is_not_null()))
 }
 
 fn convert(value: Typed, to: &Type) -> Result<Typed> {

@@ -31,8 +31,10 @@ pub(crate) fn register(r: &mut Registry) {
     r.function("-(inet, inet) -> int8", |c| {
         c.map2(|a: Inet, b: Inet| {
             longer(a, b)?;
-            let distance = i64::try_from(bits(a).abs_diff(bits(b))).map_err(|_| out_of_range())?;
-            Ok(if bits(a) < bits(b) { -distance } else { distance })
+            bits(a)
+                .checked_signed_diff(bits(b))
+                .and_then(|distance| i64::try_from(distance).ok())
+                .ok_or_else(out_of_range)
         })
     });
 
@@ -40,15 +42,7 @@ pub(crate) fn register(r: &mut Registry) {
     r.function("masklen(inet) -> int4", |c| c.map1(|inet: Inet| i32::from(inet.prefix)));
     r.function("host(inet) -> text", |c| c.map1(|inet: Inet| Inet::host(inet.address).to_string()));
     r.function("abbrev(inet) -> text", |c| c.map1(|inet: Inet| inet.to_string()));
-    r.function("abbrev(cidr) -> text", |c| {
-        c.map1(|inet: Inet| match inet.address {
-            IpAddr::V4(address) => {
-                let octets = address.octets().into_iter().take(inet.prefix.div_ceil(8).max(1).into());
-                format!("{}/{}", itertools::join(octets, "."), inet.prefix)
-            }
-            IpAddr::V6(_) => format!("{inet:#}"),
-        })
-    });
+    r.function("abbrev(cidr) -> text", |c| c.map1(|inet: Inet| format!("{}/{}", abbreviated(inet), inet.prefix)));
     r.function("network(inet) -> cidr", |c| c.map1(Inet::network));
     r.function("broadcast(inet) -> inet", |c| c.map1(|inet: Inet| with_bits(inet, bits(inet) | host_mask(inet))));
     r.function("netmask(inet) -> inet", |c| c.map1(|inet: Inet| Inet::host(with_bits(inet, !host_mask(inet)).address)));
@@ -120,6 +114,27 @@ impl Output for Inet {
 
     fn finish(builder: Self::Builder, data_type: &DataType) -> Result<ArrayRef> {
         <&[u8]>::finish(builder, data_type)
+    }
+}
+
+/// A network's address without the octets or groups that lie beyond its prefix.
+fn abbreviated(Inet { address, prefix }: Inet) -> String {
+    let dotted = |octets: &[u8], count: u8| itertools::join(&octets[..usize::from(count)], ".");
+    let address = match address {
+        IpAddr::V4(address) => return dotted(&address.octets(), prefix.div_ceil(8).max(1)),
+        IpAddr::V6(address) => address,
+    };
+    let groups = &address.segments()[..usize::from(prefix.div_ceil(16).max(2))];
+    let hex = |groups: &[u16]| itertools::join(groups.iter().map(|group| format!("{group:x}")), ":");
+    let ipv4 = || dotted(&address.octets()[12..], (prefix - 96).div_ceil(8).max(2));
+    // The first of the longest runs of zeros is left out, even a run of one.
+    let zeros_from = |start: &usize| groups[*start..].iter().take_while(|group| **group == 0).count();
+    let start = (0..groups.len()).rev().max_by_key(zeros_from).unwrap_or(0);
+    match (groups, zeros_from(&start)) {
+        (_, 0) => hex(groups),
+        ([0, 0, 0, 0, 0, 0xffff, _, ..], _) => format!("::ffff:{}", ipv4()),
+        ([0, 0, 0, 0, 0, 0, 1..=u16::MAX, ..], _) => format!("::{}", ipv4()),
+        (_, zeros) => format!("{}::{}", hex(&groups[..start]), hex(&groups[start + zeros..])),
     }
 }
 

@@ -31,10 +31,11 @@ const PROPERTIES: [(&str, Property); 5] = [
     ("upper_inf", |range| range.end == Edge::AboveAll),
 ];
 
+/// Equal bounds can differ in scale. As in PostgreSQL, an intersection keeps the left one and a union the right one.
 const COMBINATIONS: [(&str, Combination); 4] = [
     ("+", union),
     ("-", difference),
-    ("*", |a, b| Ok(Range::between(max(a.start, b.start), min(a.end, b.end)))),
+    ("*", |a, b| Ok(Range::between(max(b.start, a.start), min(a.end, b.end)))),
     ("range_merge", |a, b| Ok(merge(a, b))),
 ];
 
@@ -115,7 +116,7 @@ fn merge(a: Range, b: Range) -> Range {
     match () {
         _ if a.is_empty() => b,
         _ if b.is_empty() => a,
-        _ => Range { start: min(a.start, b.start), end: max(a.end, b.end) },
+        _ => Range { start: min(b.start, a.start), end: max(a.end, b.end) },
     }
 }
 

@@ -77,15 +77,10 @@ pub struct Function {
 impl Function {
     /// An immutable function that gives NULL for any NULL argument.
     pub fn new(name: &str, kernel: impl Fn(&Call) -> Result<ArrayRef> + Send + Sync + 'static) -> Function {
-        Function::from_shared(name, Arc::new(kernel))
-    }
-
-    fn from_shared(name: &str, kernel: Arc<Kernel>) -> Function {
-        let volatility = Volatility::Immutable;
         Function {
             name: name.into(),
-            kernel,
-            volatility,
+            kernel: Arc::new(kernel),
+            volatility: Volatility::Immutable,
             is_strict: true,
             folds: true,
             hint: None,

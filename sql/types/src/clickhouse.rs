@@ -1,5 +1,6 @@
 //! ClickHouse's spellings of types.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::{EnumType, Error, Result, Type, Zone, bail, error};
@@ -9,7 +10,7 @@ const DECIMAL_PRECISION_MAX: i64 = 76;
 const FIXED_STRING_BYTES_MAX: i64 = 0xff_ffff;
 
 /// Types without parameters. A type prints under its first name here.
-const PLAIN: [(&str, Type); 19] = [
+pub const PLAIN: [(&str, Type); 19] = [
     ("Bool", Type::Bool),
     ("Int8", Type::TinyInt),
     ("Int16", Type::SmallInt),
@@ -32,8 +33,10 @@ const PLAIN: [(&str, Type); 19] = [
 ];
 
 /// ClickHouse's integers that Arrow has no room for are numerics with as many digits.
-const WIDE_INTEGERS: [(&str, u16); 4] = [("Int128", 39), ("UInt128", 39), ("Int256", 77), ("UInt256", 78)];
-const SIZED_DECIMALS: [(&str, i64); 4] = [("Decimal32", 9), ("Decimal64", 18), ("Decimal128", 38), ("Decimal256", 76)];
+pub const WIDE_INTEGERS: [(&str, u16); 4] = [("Int128", 39), ("UInt128", 39), ("Int256", 77), ("UInt256", 78)];
+/// Decimals whose names fix their precision.
+pub const SIZED_DECIMALS: [(&str, i64); 4] =
+    [("Decimal32", 9), ("Decimal64", 18), ("Decimal128", 38), ("Decimal256", 76)];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClickHouseType {
@@ -220,11 +223,12 @@ impl<'a> Parser<'a> {
     fn labels(&mut self, name: &str) -> Result<Type> {
         let limit = if name == "Enum8" { i64::from(i8::MAX) } else { i16::MAX.into() };
         let mut labels: Vec<(String, i16)> = Vec::new();
+        let (mut known_labels, mut known_numbers) = (HashSet::new(), HashSet::new());
         while labels.is_empty() || self.take(',') {
             let label = self.string()?;
             let next = labels.last().map_or(1, |(_, number)| i64::from(*number) + 1);
             let number = if self.take('=') { self.integer(-limit - 1, limit)? } else { next };
-            if number > limit || labels.iter().any(|known| known.0 == label || i64::from(known.1) == number) {
+            if number > limit || !known_labels.insert(label.clone()) || !known_numbers.insert(number) {
                 return Err(self.invalid().with_detail("An enum's labels and numbers must be distinct and in range."));
             }
             labels.push((label, number as i16));

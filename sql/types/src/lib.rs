@@ -10,9 +10,10 @@
 //! - [`import`] and [`export`] convert from and to the Arrow data of outside files.
 //!
 //! The modules [`numeric`], [`datetime`], [`json`], [`range`] and [`inet`] hold single values, for the functions built on them.
+//! [`clickhouse`] lists and reads the names of ClickHouse's types.
 
 mod cast;
-mod clickhouse;
+pub mod clickhouse;
 mod codec;
 mod coercion;
 pub mod datetime;
@@ -42,7 +43,10 @@ pub use error::{Error, ErrorFields, Result, Subject};
 pub use exchange::{export, export_type, import};
 pub use format::{DateOrder, DateOutput, DateStyle, Format, IntervalStyle, ObjectNames};
 pub use key::canonical_key;
-pub use logical::{DECIMAL_DIGITS_MAX, EnumType, NumericSize, RecordField, RegKind, Type, item_field, record_fields};
+pub use logical::{
+    ARRAY_DIMENSIONS_MAX, DECIMAL_DIGITS_MAX, EnumType, NumericSize, RecordField, RegKind, Type, item_field,
+    record_fields,
+};
 pub use memory::require_memory;
 pub use names::NAME_BYTES_MAX;
 pub use sql_state::SqlState;

@@ -11,7 +11,8 @@ use crate::range::RangeKind;
 /// The most digits that a `Decimal128` holds. Wider numerics have arbitrary precision.
 pub const DECIMAL_DIGITS_MAX: u16 = 38;
 
-pub(crate) const ARRAY_DIMENSIONS_MAX: usize = 6;
+/// The most dimensions of an array, as in PostgreSQL.
+pub const ARRAY_DIMENSIONS_MAX: usize = 6;
 
 /// A SQL type with its modifiers. Nullability is not part of it.
 ///
@@ -95,7 +96,7 @@ pub enum Type {
     Nested(Arc<Type>),
     /// Keys and values, carried as a list of two-field records in their given order.
     Map(Arc<Type>, Arc<Type>),
-    /// A SQL/JSON path, carried as the text it was given in.
+    /// A SQL/JSON path, carried as its canonical text.
     JsonPath,
     /// The bytes of a [`crate::range::Range`].
     Range(RangeKind),

@@ -153,7 +153,7 @@ impl Binder<'_> {
             for Named { name, value } in results {
                 let item = self.new_field(&name, value.ty.arrow());
                 let column = Typed::new(plan::column(&item), value.ty.clone());
-                lists.push(if is_set { value.expr } else { functions::array(vec![value])?.expr });
+                lists.push(if is_set { value.expr } else { functions::scalar("array", [value])?.expr });
                 items.push(item);
                 match column.ty {
                     Type::Record(_) if is_alone => columns.extend(fields_of(&column)?),

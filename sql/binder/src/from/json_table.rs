@@ -38,7 +38,8 @@ impl Binder<'_> {
         if columns.iter().filter(|column| matches!(column, JsonTableColumn::Nested(_))).count() > 1 {
             bail!(FEATURE_NOT_SUPPORTED, "JSON_TABLE supports only one NESTED PATH in each list of columns");
         }
-        let lists = self.resolver.registry().set_returning("json_table_rows", [document, self.literal(&path.value)?])?;
+        let lists =
+            self.resolver.registry().set_returning("json_table_rows", [document, self.literal(&path.value)?])?;
         let added = vec![self.new_field("item", Type::Jsonb.arrow()), self.new_field("ordinality", DataType::Int64)];
         let (item, number) = (Typed::new(plan::column(&added[0]), Type::Jsonb), plan::column(&added[1]));
         let lists = lists.into_iter().map(|(_, list)| list.expr).collect();

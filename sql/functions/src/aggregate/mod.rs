@@ -27,7 +27,7 @@ use arrow::compute::SortOptions;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{AggregateUDF, Expr};
-use drumlin_types::{Result, Type, bail};
+use drumlin_types::{NAME_BYTES_MAX, Result, Type, bail};
 
 use self::buffered::{Buffering, Finish};
 pub(crate) use self::standard::sum_state;
@@ -240,6 +240,10 @@ impl Registry {
 
     /// Splits a name such as `sumIf` into an aggregate and ClickHouse's suffixes.
     pub(crate) fn split_suffixes<'a>(&self, name: &'a str) -> Option<(&'a str, Suffixes)> {
+        // The name given to `arrayReduce` is any text, and each suffix takes a level of recursion.
+        if name.len() > NAME_BYTES_MAX {
+            return None;
+        }
         if self.named(name).any(|overload| overload.kind() == Kind::Aggregate) {
             return Some((name, Suffixes::default()));
         }

@@ -8,14 +8,14 @@ use arrow::array::AsArray;
 use arrow::datatypes::{Float64Type, IntervalMonthDayNano};
 use datafusion::logical_expr::Expr;
 use drumlin_types::datetime::Interval;
-use drumlin_types::{Result, Type, bail};
+use drumlin_types::{Result, Type, bail, canonical_key};
 use itertools::Itertools;
 
 use super::distinct::value_numbering;
 use super::ordinals::ordinals;
 use super::{Aggregation, SortKey, and};
 use crate::array::{element_of, item_ordering, pick_lists};
-use crate::cast::keys_of;
+
 use crate::registry::Body;
 use crate::{Function, Kind, Registry, Typed, composite, is_distinct_from, operator, scalar};
 
@@ -135,7 +135,7 @@ type Rank = fn(f64, f64) -> f64;
 pub(super) fn values_at(name: &str, rank: impl Fn(f64, f64) -> f64 + Send + Sync + 'static) -> Function {
     Function::new(name, move |c| {
         let (values, fractions) = (c.column::<Range<usize>>(0)?, c.column::<Vec<Option<f64>>>(1)?);
-        let (keys, order) = (ordinals(&keys_of(c.items(0)?, &element_of(c.arg_type(0))?)?), item_ordering(c, 0)?);
+        let (keys, order) = (ordinals(&canonical_key(c.items(0)?, &element_of(c.arg_type(0))?)?), item_ordering(c, 0)?);
         pick_lists(c, &[c.items(0)?], |row, out| {
             let mut items =
                 values.get(row).map(|item| (keys.as_ref().map_or(0, |keys| keys[item]), item)).collect_vec();
@@ -160,7 +160,7 @@ pub(super) fn most_frequent(values: Typed, weights: Option<Typed>, limit: Typed)
     let function = Function::new("most_frequent", |c| {
         let (values, limit, weights) =
             (c.column::<Range<usize>>(0)?, c.column::<i64>(1)?, c.optional_column::<Vec<i64>>(2)?);
-        let keys = [keys_of(c.items(0)?, &element_of(c.arg_type(0))?)?];
+        let keys = [canonical_key(c.items(0)?, &element_of(c.arg_type(0))?)?];
         let mut numbers = Vec::new();
         value_numbering(keys[0].data_type())?.intern(&keys, &mut numbers)?;
         pick_lists(c, &[c.items(0)?], |row, out| {

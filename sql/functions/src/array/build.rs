@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::take;
-use drumlin_types::{Result, Type, bail, error};
+use drumlin_types::{ARRAY_DIMENSIONS_MAX, Result, Type, bail, error};
 use itertools::Itertools;
 use rand::seq::SliceRandom;
 
@@ -16,9 +16,6 @@ use crate::row::ListShape;
 use crate::{Call, Function, Registry, Typed, scalar, unpack};
 
 pub(super) const CONSTRUCTOR: &str = "array";
-
-/// The most dimensions of an array, as in PostgreSQL.
-const DIMENSIONS_MAX: usize = 6;
 
 pub(super) fn register(r: &mut Registry) {
     r.rewrite("array() -> anyarray", |_| Typed::zero_of(Type::array(Type::Unknown)));
@@ -36,8 +33,11 @@ pub(super) fn register(r: &mut Registry) {
     r.rewrite("array_fill(anyelement, int4[]) -> anyarray", |args| {
         let [mut filled, sizes] = unpack(args)?;
         let dimensions = super::spread(sizes.clone()).map_or(1, |sizes| sizes.len());
-        if dimensions > DIMENSIONS_MAX {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "number of array dimensions exceeds the maximum allowed ({DIMENSIONS_MAX})");
+        if dimensions > ARRAY_DIMENSIONS_MAX {
+            bail!(
+                PROGRAM_LIMIT_EXCEEDED,
+                "number of array dimensions exceeds the maximum allowed ({ARRAY_DIMENSIONS_MAX})"
+            );
         }
         for dimension in (0..dimensions.max(1)).rev() {
             let size = Function::new(&format!("size{dimension}_of_{dimensions}"), move |c| {
@@ -49,7 +49,7 @@ pub(super) fn register(r: &mut Registry) {
             let ty = Type::array(filled.ty.clone());
             filled = scalar("arrayWithConstant", [size.call([sizes.clone()], Type::BigInt), filled])?.relabel(ty);
         }
-        Ok(filled)
+        Ok(if dimensions > 1 { rectangular(filled) } else { filled })
     });
     r.rewrite("array_fill(anyelement, int4[], int4[]) -> anyarray", |mut args| {
         if !super::spread(args.remove(2))?.iter().all(|bound| bound.constant_integer() == Some(1)) {
@@ -148,13 +148,14 @@ fn construct(items: Vec<Typed>, ty: Type) -> Typed {
     function.called_on_null().call(items, ty)
 }
 
-/// An array of arrays, which fails unless those have the same dimensions.
+/// An array of arrays, which fails unless those have the same dimensions. If they hold no elements, it is empty.
 pub(crate) fn rectangular(arrays: Typed) -> Typed {
     let ty = arrays.ty.clone();
     let check = Function::new("rectangular", |c| {
         let (mut items, mut counts) = flat_items(c.list(0)?)?;
-        while let Some(lists) = items.as_list_opt::<i32>() {
-            let (inner, lengths) = flat_items(lists)?;
+        let mut item_type = element_of(c.arg_type(0))?;
+        while is_array(&item_type) {
+            let (inner, lengths) = flat_items(items.as_list())?;
             let mut rest = &lengths[..];
             for count in &mut counts {
                 let own = rest.split_off(..*count).unwrap_or_default();
@@ -166,9 +167,15 @@ pub(crate) fn rectangular(arrays: Typed) -> Typed {
                 }
                 *count = own.iter().sum();
             }
-            items = inner;
+            (items, item_type) = (inner, element_of(&item_type)?);
         }
-        c.array(0)
+        if !counts.contains(&0) {
+            return c.array(0);
+        }
+        rearrange(c, |row, items| {
+            items.retain(|_| counts[row] > 0);
+            Ok(())
+        })
     });
     check.call([arrays], ty)
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, DynComparator, ListArray, UInt64Array, make_comparator, new_null_array};
 use arrow::compute::{interleave, take};
-use drumlin_types::{Result, Type, bail, error, item_field};
+use drumlin_types::{Result, Type, bail, canonical_key, error, item_field};
 
 pub use self::build::array;
 pub(crate) use self::build::rectangular;
@@ -24,7 +24,7 @@ pub(crate) use self::shape::{flatten, flatten_once};
 pub(crate) use self::subscript::signed_window;
 pub use self::subscript::{Subscript, subscript};
 use crate::call::check_value_bytes;
-use crate::cast::{NULLS_LAST, keys_of};
+use crate::cast::NULLS_LAST;
 use crate::row::{ListShape, check_list_items};
 use crate::{Call, Function, Input, Registry, Typed, composite};
 
@@ -117,7 +117,7 @@ pub(crate) fn ordering(left: &ArrayRef, right: &ArrayRef, ty: &Type) -> Result<D
     if !ty.is_comparable() {
         bail!(UNDEFINED_FUNCTION, "could not identify an equality operator for type {}", ty.name());
     }
-    Ok(make_comparator(&keys_of(left, ty)?, &keys_of(right, ty)?, NULLS_LAST)?)
+    Ok(make_comparator(&canonical_key(left, ty)?, &canonical_key(right, ty)?, NULLS_LAST)?)
 }
 
 /// Compares the items of an argument with each other.

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, AsArray, ListArray};
 use drumlin_types::{CastContext, Result, Type, bail, error, zero_value};
 
 use super::shape::lower_bound;
-use super::{element_of, from, pick, pick_lists, take_columns};
+use super::{element_of, from, pick, pick_lists, rectangular, take_columns};
 use crate::resolve::is_array;
 use crate::row::ListShape;
 use crate::{Call, Function, Registry, Typed, cast, operator, scalar};
@@ -120,7 +120,8 @@ fn slice(array: Typed, subscripts: Vec<Subscript>) -> Result<Typed> {
             (0..c.rows()).map(|row| nulls.as_ref().is_none_or(|it| it.is_valid(row)).then_some(row)).collect();
         slice_dimension(c, array.as_list(), &rows, 1)
     });
-    Ok(function.call(args, ty))
+    let sliced = function.call(args, ty);
+    Ok(if sliced.ty.dimensions() > 1 { rectangular(sliced) } else { sliced })
 }
 
 /// Slices lists by the bounds at argument `bounds`, and their items by the later ones. `rows` gives the row that each

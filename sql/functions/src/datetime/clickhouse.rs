@@ -10,7 +10,7 @@ use super::arithmetic::add_interval;
 use super::bucket::{Bucket, truncate};
 use super::extract::Field;
 use super::{constant_interval, zone_of, zoned, zoned_monotonic};
-use crate::conversion::parse_or_null;
+use crate::conversion::{parse_or_null, zero_if_unread};
 use crate::{Function, Output, Registry, Typed, operator, scalar, unpack};
 
 const UNITS: [&str; 10] =
@@ -115,10 +115,7 @@ fn register_conversions(r: &mut Registry) {
     for suffix in ["OrNull", "OrZero"] {
         let parse = move |text: Typed, ty: Type| {
             let parsed = parse_or_null(text.clone(), &ty);
-            if suffix == "OrNull" {
-                return Ok(parsed);
-            }
-            Ok(scalar("coalesce", [parsed, Typed::zero_of(ty)?])?.only_if(text.expr.is_not_null()))
+            if suffix == "OrZero" { zero_if_unread(parsed, text) } else { Ok(parsed) }
         };
         r.rewrite(&format!("toDate{suffix} toDate32{suffix}(text) -> date"), move |mut args| {
             parse(args.remove(0), Type::Date)

@@ -3,13 +3,14 @@
 use arrow::array::ArrayRef;
 use drumlin_types::datetime::{
     Civil, DAY, HOUR, Interval, MINUTE, SECOND, TimeTz, checked_date, checked_timestamp, clock_now, date_of, is_finite,
-    is_finite_date, midnight,
+    is_finite_date, midnight, parse_timetz,
 };
-use drumlin_types::{Result, Type, Zone, bail, error};
+use drumlin_types::{Format, Result, Type, Zone, bail, error};
 
 use super::named_clocks;
+use crate::prepared::Prepared;
 use crate::row::{SERIES_POLL_ITEMS, check_list_items};
-use crate::{Call, Hint, Registry, Typed, ZoneSource, operator, scalar, unpack};
+use crate::{Call, Function, Hint, Registry, Typed, ZoneSource, operator, scalar, unpack};
 
 pub(super) fn register(r: &mut Registry) {
     register_clocks(r);
@@ -103,10 +104,11 @@ fn register_makers(r: &mut Registry) {
     });
     r.rewrite(&format!("make_timestamptz({PARTS}, timezone text) -> timestamptz"), |mut args| {
         let zone = args.remove(6);
-        // Here, unlike in AT TIME ZONE, a bare offset counts eastward.
-        let is_offset = zone.constant_text().is_some_and(|name| name.starts_with(['+', '-']));
-        let zone = if is_offset { bare_offset(zone)? } else { zone };
-        scalar("timezone", [zone, scalar("make_timestamp", args)?])
+        let function = Function::new("make_timestamptz", |c| {
+            let mut clocks = Prepared::by(|name| zone_or_offset(name).map(Zone::clock));
+            c.map2(|local: i64, zone: &str| clocks.get(zone).map(|clock| clock.to_instant(local)))
+        });
+        Ok(function.call([scalar("make_timestamp", args)?, zone], Type::TIMESTAMPTZ))
     });
     r.function(
         "make_interval(years int4 = 0, months int4 = 0, weeks int4 = 0, days int4 = 0, hours int4 = 0, mins int4 = 0, secs float8 = 0) -> interval",
@@ -128,10 +130,15 @@ fn register_makers(r: &mut Registry) {
     });
 }
 
-/// `+2` or `-05:30` as an interval.
-fn bare_offset(zone: Typed) -> Result<Typed> {
-    let text = zone.constant_text().unwrap_or_default();
-    Typed::unknown(if text.contains(':') { text.to_owned() } else { format!("{text} hours") }).cast_to(&Type::Interval)
+/// Here, unlike in `AT TIME ZONE`, a bare offset needs a sign and counts eastward, as it does after a time.
+fn zone_or_offset(name: &str) -> Result<Zone> {
+    if !name.starts_with(|first: char| first.is_ascii_digit() || matches!(first, '+' | '-')) {
+        return Zone::parse(name);
+    }
+    match parse_timetz(&format!("00:00 {name}"), &Format::default()) {
+        Ok(time) if name.starts_with(['+', '-']) => Ok(Zone::fixed(time.offset)),
+        _ => bail!(INVALID_PARAMETER_VALUE, "invalid numeric time zone: \"{name}\""),
+    }
 }
 
 fn make_date(year: i32, month: i32, day: i32) -> Result<i32> {

@@ -204,6 +204,9 @@ impl<'a> Source<'a> {
             }
             Source::Times(values) if field == Field::Hour => return Ok(Some((values.get(row) / HOUR).into())),
             Source::Times(values) => (values.get(row), 0),
+            Source::ZonedTimes(values) if field == Field::Hour => {
+                return Ok(Some((TimeTz::unpack(values.get(row)).micros / HOUR).into()));
+            }
             Source::ZonedTimes(values) => {
                 let time = TimeTz::unpack(values.get(row));
                 (time.micros, i64::from(time.offset) * SECOND)

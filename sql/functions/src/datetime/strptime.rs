@@ -6,7 +6,7 @@ use drumlin_types::{ColumnReader, DateOrder, DateStyle, Format, Result, Type, Zo
 use super::clickhouse::{named_zone, precise_type};
 use super::from_char::read_timestamp;
 use super::template::templates;
-use crate::conditional::coalesce;
+use crate::conversion::zero_if_unread;
 use crate::{Call, Function, Registry, Typed, unpack};
 
 /// MySQL's specifiers, as patterns of PostgreSQL's templates.
@@ -58,11 +58,8 @@ pub(super) fn register(r: &mut Registry) {
 }
 
 fn finish(parse: &Function, suffix: &str, text: Typed, ty: Type) -> Result<Typed> {
-    let parsed = parse.call([text.clone()], ty.clone());
-    if suffix != "OrZero" {
-        return Ok(parsed);
-    }
-    Ok(coalesce(vec![parsed, Typed::zero_of(ty)?])?.only_if(text.expr.is_not_null()))
+    let parsed = parse.call([text.clone()], ty);
+    if suffix == "OrZero" { zero_if_unread(parsed, text) } else { Ok(parsed) }
 }
 
 fn result_zone(c: &Call) -> Zone {

@@ -80,7 +80,15 @@ pub(super) struct Pattern {
 #[derive(Debug)]
 pub(super) enum Item {
     Pattern(Pattern),
+    /// A space or a punctuation mark, outside quotes.
+    Separator(char),
     Literal(char),
+    /// `FX`: from here on, spaces in the input are not skipped.
+    FixedFormat,
+}
+
+pub(super) fn is_separator(character: char) -> bool {
+    character.is_ascii_punctuation() || character.is_ascii_whitespace()
 }
 
 impl Key {
@@ -114,7 +122,8 @@ fn take(text: &mut &str, word: &str, is_name: bool) -> Option<Case> {
 fn parse(mut text: &str) -> Vec<Item> {
     let mut items = Vec::new();
     while !text.is_empty() {
-        let is_compact = take(&mut text, "FM", false).or_else(|| take(&mut text, "TM", false)).is_some();
+        let is_compact = take(&mut text, "FM", false).is_some();
+        let is_translated = !is_compact && take(&mut text, "TM", false).is_some();
         let found =
             KEYS.iter().find_map(|(spelling, key)| Some((*spelling, *key, take(&mut text, spelling, key.is_name())?)));
         if let Some((spelling, key, case)) = found {
@@ -122,10 +131,12 @@ fn parse(mut text: &str) -> Vec<Item> {
                 key,
                 spelling,
                 case,
-                is_compact,
+                is_compact: is_compact || (is_translated && key.is_name()),
                 ordinal: take(&mut text, "TH", false),
             }));
-        } else if take(&mut text, "FX", false).is_none() {
+        } else if take(&mut text, "FX", false).is_some() {
+            items.push(Item::FixedFormat);
+        } else {
             let mut characters = text.chars();
             match characters.next() {
                 Some('"') => {
@@ -138,8 +149,9 @@ fn parse(mut text: &str) -> Vec<Item> {
                     }
                 }
                 Some('\\') if characters.as_str().starts_with('"') => {
-                    items.extend(characters.next().map(Item::Literal))
+                    items.extend(characters.next().map(Item::Separator))
                 }
+                Some(separator) if is_separator(separator) => items.push(Item::Separator(separator)),
                 other => items.extend(other.map(Item::Literal)),
             }
             text = characters.as_str();

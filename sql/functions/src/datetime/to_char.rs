@@ -19,8 +19,8 @@ pub(super) fn register(r: &mut Registry) {
     r.function("to_char(timestamptz, text) -> text", |c| timestamps(c, Some(c.format().zone))).stable();
     r.function("to_char(interval, text) -> text", |c| {
         let mut templates = templates();
-        c.map2(|interval: Interval, text: &str| match interval.is_finite() {
-            true => render(templates.get(text)?, &Subject::Interval(interval)),
+        c.map2(|interval: Interval, text: &str| match interval.is_finite() && !text.is_empty() {
+            true => render(templates.get(text)?, &Subject::Interval(interval)).map(Some),
             false => Ok(None),
         })
     });
@@ -29,7 +29,7 @@ pub(super) fn register(r: &mut Registry) {
 fn timestamps(c: &Call, zone: Option<Zone>) -> Result<ArrayRef> {
     let mut templates = templates();
     write_times(c, zone.unwrap_or(Zone::UTC), resolution, |text, local, offset| {
-        render(templates.get(text)?, &Subject::Moment { local, offset, zone })
+        (!text.is_empty()).then(|| render(templates.get(text)?, &Subject::Moment { local, offset, zone })).transpose()
     })
 }
 
@@ -49,19 +49,19 @@ enum Subject {
     Interval(Interval),
 }
 
-/// An empty template gives NULL.
-fn render(template: &[Item], subject: &Subject) -> Result<Option<String>> {
+fn render(template: &[Item], subject: &Subject) -> Result<String> {
     let mut out = String::with_capacity(4 * template.len());
     for item in template {
         match item {
-            Item::Literal(character) => out.push(*character),
+            Item::Separator(character) | Item::Literal(character) => out.push(*character),
+            Item::FixedFormat => {}
             Item::Pattern(pattern) => match subject.number(pattern.key) {
                 Some((number, width)) => write_number(number, width, pattern, &mut out),
                 None => subject.write_word(pattern, &mut out)?,
             },
         }
     }
-    Ok((!template.is_empty()).then_some(out))
+    Ok(out)
 }
 
 fn write_number(number: i64, width: usize, pattern: &Pattern, out: &mut String) {

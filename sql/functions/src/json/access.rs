@@ -22,18 +22,18 @@ pub(super) fn register(r: &mut Registry) {
             c.map2(|json: Json, key: &str| member(json, key, is_unique))
         });
         r.function(&format!("->>({ty}, text) -> text"), move |c| {
-            c.map2(|json: Json, key: &str| member(json, key, is_unique)?.to_text())
+            c.map2(|json: Json, key: &str| member(json, key, is_unique).map(text_of))
         });
         r.function(&format!("->({ty}, int4) -> {ty}"), |c| c.map2(|json: Json, index: i32| element(c, json, index)));
         r.function(&format!("->>({ty}, int4) -> text"), |c| {
-            c.map2(|json: Json, index: i32| element(c, json, index)?.to_text())
+            c.map2(|json: Json, index: i32| element(c, json, index).map(text_of))
         });
         r.function(&format!("#>({ty}, text[]) -> {ty}"), |c| c.map2(|json: Json, path: Path| follow(json, path)));
         r.function(&format!("#>>({ty}, text[]) -> text"), |c| {
-            c.map2(|json: Json, path: Path| follow(json, path)?.to_text())
+            c.map2(|json: Json, path: Path| follow(json, path).map(text_of))
         });
-        r.function(&format!("{ty}_extract_path({ty}, variadic text) -> {ty}"), |c| extract_path(c, Some));
-        r.function(&format!("{ty}_extract_path_text({ty}, variadic text) -> text"), |c| extract_path(c, Json::to_text));
+        r.function(&format!("{ty}_extract_path({ty}, variadic text) -> {ty}"), |c| extract_path(c, |json| json));
+        r.function(&format!("{ty}_extract_path_text({ty}, variadic text) -> text"), |c| extract_path(c, text_of));
         r.function(&format!("{ty}_typeof({ty}) -> text"), |c| c.map1(|json: Json| json.kind().name()));
         r.function(&format!("{ty}_array_length({ty}) -> int4"), |c| {
             c.map1(|json: Json| {
@@ -44,7 +44,7 @@ pub(super) fn register(r: &mut Registry) {
             c.map1(|json: Json| elements(json, Some))
         });
         r.function(&format!("{ty}_array_elements_text({ty}) -> setof (value text)"), |c| {
-            c.map1(|json: Json| elements(json, Json::to_text))
+            c.map1(|json: Json| elements(json.check_escapes()?, Json::to_text))
         });
         r.function(&format!("{ty}_each({ty}) -> setof (key text, value {ty})"), |c| {
             c.map1(|json: Json| members(json, |value| Some(value.text().into())))
@@ -54,7 +54,7 @@ pub(super) fn register(r: &mut Registry) {
         });
         r.function(&format!("{ty}_object_keys({ty}) -> setof text"), |c| {
             c.map1(|json: Json| {
-                require(json, JsonKind::Object, "list the keys of")
+                require(json.check_escapes()?, JsonKind::Object, "list the keys of")
                     .map(|object| object.members().map(|(key, _)| key).collect::<Vec<_>>())
             })
         });
@@ -79,6 +79,14 @@ pub(super) fn register(r: &mut Registry) {
     });
 }
 
+/// Only a string with escapes is copied, so only a copy can hold what text cannot.
+fn text_of(json: Json<'_>) -> Result<Option<Cow<'_, str>>> {
+    match json.to_text() {
+        copy @ Some(Cow::Owned(_)) => json.check_escapes().map(|_| copy),
+        text => Ok(text),
+    }
+}
+
 fn member<'a>(json: Json<'a>, key: &str, is_unique: bool) -> Option<Json<'a>> {
     if is_unique { json.first(key) } else { json.get(key) }
 }
@@ -96,9 +104,9 @@ fn follow<'a, 'p>(json: Json<'a>, path: impl IntoIterator<Item = Option<&'p str>
     })
 }
 
-fn extract_path<'a, R: Output>(c: &Call<'a>, finish: fn(Json<'a>) -> Option<R>) -> Result<ArrayRef> {
+fn extract_path<'a, R: Output>(c: &Call<'a>, finish: fn(Json<'a>) -> R) -> Result<ArrayRef> {
     let (documents, steps) = (c.column::<Json>(0)?, c.columns::<&str>(1)?);
-    c.map_rows(|row| finish(follow(documents.get(row), steps.iter().map(|step| Some(step.get(row))))?))
+    c.map_rows(|row| follow(documents.get(row), steps.iter().map(|step| Some(step.get(row)))).map(finish))
 }
 
 fn require<'a>(json: Json<'a>, kind: JsonKind, action: &str) -> Result<Json<'a>> {
@@ -114,7 +122,7 @@ fn elements<'a, R>(json: Json<'a>, finish: fn(Json<'a>) -> Option<R>) -> Result<
 }
 
 fn members<'a>(json: Json<'a>, finish: fn(Json<'a>) -> Option<Cow<'a, str>>) -> Result<Vec<Member<'a>>> {
-    Ok(require(json, JsonKind::Object, "deconstruct")?
+    Ok(require(json.check_escapes()?, JsonKind::Object, "deconstruct")?
         .members()
         .map(|(key, value)| Member(key, finish(value)))
         .collect())

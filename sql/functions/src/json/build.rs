@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 use drumlin_types::json::{Json, JsonKind, write_string};
 use drumlin_types::{ColumnWriter, Result, Type, bail, cast_is_stable};
 use itertools::Itertools;
 use recursive::recursive;
 
-use crate::array::{flatten, map_items};
+use crate::array::{flat_items, flatten, map_items};
 use crate::{Call, Function, Registry, Typed, scalar, unpack};
 
 type Kernel = fn(&Call) -> Result<ArrayRef>;
@@ -33,7 +33,7 @@ pub(super) fn register(r: &mut Registry) {
         let object = bind("json_object", object_of_texts, true);
         r.rewrite(&format!("{prefix}_object(text[], text[]) -> {prefix}"), object.clone());
         r.rewrite(&format!("{prefix}_object(anyarray) -> {prefix}"), move |mut args| {
-            object(vec![flatten(args.remove(0))?.cast_to(&Type::array(Type::Text))?])
+            object(vec![flatten(pairs(args.remove(0)))?.cast_to(&Type::array(Type::Text))?])
         });
         for (suffix, skips_nulls) in [("", false), ("_strict", true)] {
             let finish = bind("json_agg", aggregate_array, true);
@@ -88,6 +88,19 @@ fn declare_aggregate(
                 .collect::<Result<_>>()?,
         )
     });
+}
+
+/// An array of keys and values in turn, which fails if it has rows that are not pairs.
+fn pairs(array: Typed) -> Typed {
+    let ty = array.ty.clone();
+    let check = Function::new("pairs", |c| {
+        let (rows, _) = flat_items(c.list(0)?)?;
+        if c.arg_type(0).dimensions() > 2 || rows.as_list::<i32>().offsets().lengths().any(|length| length != 2) {
+            bail!(ARRAY_SUBSCRIPT_ERROR, "array must have two columns");
+        }
+        c.array(0)
+    });
+    if ty.dimensions() > 1 { check.call([array], ty) } else { array }
 }
 
 fn with_unique_keys(object: Json) -> Result<Json> {
@@ -229,7 +242,10 @@ fn aggregate_array(c: &Call) -> Result<ArrayRef> {
     let is_composite = matches!(c.arg_type(0).element(), Some(Type::Record(_) | Type::Array(_)));
     let mut values = Values::of_items(c, 0)?;
     c.write1(|rows: Range<usize>, out| {
-        write_joined(["[", if is_composite { ", \n " } else { ", " }, "]"], rows.len(), out, |index, out| {
+        write_joined(["[", ", ", "]"], rows.len(), out, |index, out| {
+            if is_composite && index > 0 && !values.0.is_null(rows.start + index) {
+                out.push_str("\n ");
+            }
             values.write(rows.start + index, out);
             Ok(())
         })

@@ -10,18 +10,16 @@ use std::rc::Rc;
 use arrow::array::ArrayRef;
 use drumlin_types::json::{Json, JsonKind, JsonPath, PathExpr, PathStep, write_list, write_string};
 use drumlin_types::numeric::Numeric;
-use drumlin_types::{Result, Type, bail, error, parse_bool, require_memory};
+use drumlin_types::{Error, Result, SqlState, Type, bail, error, parse_bool, require_memory};
 use itertools::Itertools;
 use recursive::recursive;
-use regex::{Regex, RegexBuilder};
 
 use super::edit::copy;
 use crate::call::check_value_bytes;
 use crate::prepared::Prepared;
+use crate::regex::{Matcher, matcher};
 use crate::row::check_list_items;
-use crate::{Call, Function, Output, Registry, SessionHooks, unpack};
-
-const PREDICATES: [&str; 10] = ["||", "&&", "==", "!=", "<>", "<=", ">=", "<", ">", "starts with"];
+use crate::{Call, Function, Output, Registry, unpack};
 
 /// A part of the document or a computed value, as `jsonb` text.
 type Item<'a> = Cow<'a, str>;
@@ -30,49 +28,41 @@ pub(super) fn register(r: &mut Registry) {
     register_standard(r);
     const PARAMETERS: &str = "target jsonb, path jsonpath, vars jsonb = {}, silent bool = false";
     r.function(&format!("jsonb_path_query jsonb_path_query_tz({PARAMETERS}) -> setof jsonb"), |c| {
-        query(c, |items| Ok(items.unwrap_or_default()))
+        query(c, Matches::items)
     });
     r.function(&format!("jsonb_path_query_first jsonb_path_query_first_tz({PARAMETERS}) -> jsonb"), |c| {
-        query(c, |items| Ok(items.into_iter().flatten().next()))
+        query(c, |matches| Ok(matches.items()?.into_iter().next()))
     });
     r.function(&format!("jsonb_path_query_array jsonb_path_query_array_tz({PARAMETERS}) -> jsonb"), |c| {
-        query(c, |items| {
+        query(c, |matches| {
             let mut array = String::new();
-            write_list(['[', ']'], items.iter().flatten(), &mut array, |item, out| copy(Json::trusted(item), out))
+            write_list(['[', ']'], matches.items()?, &mut array, |item, out| copy(Json::trusted(&item), out))
                 .map(|()| array)
         })
     });
     for signature in [&format!("jsonb_path_exists jsonb_path_exists_tz({PARAMETERS})"), "@?(jsonb, jsonpath)"] {
-        r.function(&format!("{signature} -> bool"), |c| query(c, |items| Ok(items.map(|items| !items.is_empty()))));
+        r.function(&format!("{signature} -> bool"), |c| query(c, Matches::exist));
     }
     for signature in [&format!("jsonb_path_match jsonb_path_match_tz({PARAMETERS})"), "@@(jsonb, jsonpath)"] {
-        r.function(&format!("{signature} -> bool"), |c| {
-            query(c, |items| match items.as_deref() {
-                Some([only]) if matches!(only.as_str(), "true" | "false" | "null") => Ok(only.parse::<bool>().ok()),
-                Some(_) if c.arity() > 2 && c.constant(3)? != Some(true) => {
-                    bail!(SINGLETON_SQL_JSON_ITEM_REQUIRED, "single boolean result is expected")
-                }
-                _ => Ok(None),
-            })
-        });
+        r.function(&format!("{signature} -> bool"), |c| query(c, Matches::truth));
     }
 }
 
 /// The functions of the SQL standard. They read text as well, and take a failure for a missing value.
 fn register_standard(r: &mut Registry) {
-    fn only_item(items: Option<Vec<String>>) -> Option<String> {
-        items?.into_iter().exactly_one().ok()
+    fn only_item(matches: Matches) -> Option<String> {
+        matches.all_or_none().into_iter().exactly_one().ok()
     }
     type Kernel = fn(&Call) -> Result<ArrayRef>;
     let functions: [(&str, Type, Kernel); 3] = [
-        ("json_exists", Type::Bool, |c| query(c, |items| Ok(items.is_some_and(|items| !items.is_empty())))),
-        ("json_query", Type::Jsonb, |c| query(c, |items| Ok(only_item(items)))),
+        ("json_exists", Type::Bool, |c| query(c, |matches| Ok(matches.exist()? == Some(true)))),
+        ("json_query", Type::Jsonb, |c| query(c, |matches| Ok(only_item(matches)))),
         ("json_value", Type::Text, |c| {
             let scalar = |item: String| match Json::trusted(&item) {
                 json if json.kind() == JsonKind::Bool => Some(item[..1].to_owned()),
                 json => json.to_text().filter(|_| !json.is_container()).map(Cow::into_owned),
             };
-            query(c, |items| Ok(only_item(items).and_then(scalar)))
+            query(c, |matches| Ok(only_item(matches).and_then(scalar)))
         }),
     ];
     for (name, ty, kernel) in functions {
@@ -82,72 +72,115 @@ fn register_standard(r: &mut Registry) {
                 .call([document.cast_to(&Type::Jsonb)?, path.cast_to(&Type::JsonPath)?], ty.clone()))
         });
     }
+    r.function("json_table_rows(jsonb, jsonpath) -> setof jsonb", |c| query(c, |matches| Ok(matches.all_or_none())));
 }
 
-/// `finish` gets no items after an error that is silenced, as all of the operators' are.
-fn query<R: Output>(c: &Call, finish: impl Fn(Option<Vec<String>>) -> Result<R>) -> Result<ArrayRef> {
+/// What a path found in one document.
+struct Matches {
+    found: Vec<String>,
+    /// What ended the search early.
+    failure: Option<Error>,
+    /// Whether a failure is kept from the client, as it always is by the operators.
+    is_silent: bool,
+    is_strict: bool,
+}
+
+impl Matches {
+    /// After a silent failure, these are the items from before it.
+    fn items(self) -> Result<Vec<String>> {
+        self.failure.filter(|_| !self.is_silent).map_or(Ok(self.found), Err)
+    }
+
+    fn all_or_none(self) -> Vec<String> {
+        if self.failure.is_some() { Vec::new() } else { self.found }
+    }
+
+    /// In lax mode the first item decides, whatever follows it.
+    fn exist(self) -> Result<Option<bool>> {
+        if self.failure.is_none() || (!self.is_strict && !self.found.is_empty()) {
+            return Ok(Some(!self.found.is_empty()));
+        }
+        self.items().map(|_| None)
+    }
+
+    fn truth(self) -> Result<Option<bool>> {
+        let is_silent = self.is_silent;
+        match &self.items()?[..] {
+            [only] if matches!(only.as_str(), "true" | "false" | "null") => Ok(only.parse().ok()),
+            _ if is_silent => Ok(None),
+            _ => bail!(SINGLETON_SQL_JSON_ITEM_REQUIRED, "single boolean result is expected"),
+        }
+    }
+}
+
+fn query<R: Output>(c: &Call, finish: impl Fn(Matches) -> Result<R>) -> Result<ArrayRef> {
     let (documents, paths) = (c.column::<Json>(0)?, c.column::<&str>(1)?);
     let (variables, silent) = (c.optional_column::<Json>(2)?, c.optional_column::<bool>(3)?);
     let (mut parsed, regexes) = (Prepared::by(JsonPath::parse), Regexes::default());
     c.map_rows(|row| {
-        let path = &*parsed.get(paths.get(row))?;
+        let JsonPath { is_strict, ref expr } = *parsed.get(paths.get(row))?;
         let (root, variables) = (documents.get(row), variables.as_ref().map_or(Json::NULL, |column| column.get(row)));
         if c.arity() > 2 && variables.kind() != JsonKind::Object {
             bail!(INVALID_PARAMETER_VALUE, "\"vars\" argument is not an object");
         }
         let scope = Scope {
-            session: &*c.context().hooks,
+            call: c,
             regexes: &regexes,
             root,
             variables,
             current: root.text(),
-            last: None,
-            is_strict: path.is_strict,
+            last: 0,
+            is_strict,
+            is_lenient: !is_strict,
         };
-        match scope.evaluate(&path.expr) {
-            Ok(items) => {
-                check_value_bytes(items.iter().map(|item| item.len()).sum())?;
-                finish(Some(items.into_iter().map(Cow::into_owned).collect()))
-            }
-            Err(error) if is_data_error(&error) && silent.as_ref().is_none_or(|column| column.get(row)) => finish(None),
-            Err(error) => Err(error),
-        }
+        let mut found = Vec::new();
+        let failure = match scope.find(expr, &mut found) {
+            Err(error) if !is_data_error(&error) => return Err(error),
+            outcome => outcome.err(),
+        };
+        check_value_bytes(found.iter().map(|item| item.len()).sum())?;
+        let is_silent = silent.as_ref().is_none_or(|column| column.get(row));
+        finish(Matches { found: found.into_iter().map(Cow::into_owned).collect(), failure, is_silent, is_strict })
     })
 }
 
-fn is_data_error(error: &drumlin_types::Error) -> bool {
-    error.state.code().starts_with("22")
+/// Whether the document is at fault, and not the path or the session.
+fn is_data_error(error: &Error) -> bool {
+    error.state.code().starts_with("22") && error.state != SqlState::INVALID_REGULAR_EXPRESSION
 }
 
 #[derive(Clone, Copy)]
 struct Scope<'a> {
-    session: &'a dyn SessionHooks,
+    call: &'a Call<'a>,
     regexes: &'a Regexes,
     root: Json<'a>,
     variables: Json<'a>,
     current: &'a str,
     /// The last index of the array being subscripted.
-    last: Option<i64>,
+    last: i64,
     is_strict: bool,
+    /// Whether a step that does not fit its item finds nothing, instead of failing.
+    is_lenient: bool,
 }
 
 /// The patterns of `like_regex`, each compiled once for a batch.
 #[derive(Default)]
-struct Regexes(RefCell<HashMap<(String, String), Rc<Regex>>>);
+struct Regexes(RefCell<HashMap<(String, String), Rc<Matcher>>>);
 
 impl Regexes {
-    fn get(&self, pattern: &str, flags: &str) -> Result<Rc<Regex>> {
+    /// The flags are XQuery's, in which `s` lets a dot match a newline and `m` lets the anchors match at one.
+    fn get(&self, c: &Call, pattern: &str, flags: &str) -> Result<Rc<Matcher>> {
         Ok(match self.0.borrow_mut().entry((pattern.to_owned(), flags.to_owned())) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(new) => {
-                let regex =
-                    RegexBuilder::new(&if flags.contains('q') { regex::escape(pattern) } else { pattern.to_owned() })
-                        .case_insensitive(flags.contains('i'))
-                        .multi_line(flags.contains('m'))
-                        .dot_matches_new_line(flags.contains('s'))
-                        .build()
-                        .map_err(|cause| error!(INVALID_REGULAR_EXPRESSION, "invalid regular expression: {cause}"))?;
-                new.insert(regex.into()).clone()
+                let newlines = match (flags.contains('s'), flags.contains('m')) {
+                    (false, false) => "p",
+                    (false, true) => "n",
+                    (true, false) => "s",
+                    (true, true) => "w",
+                };
+                let flags: String = flags.matches(['i', 'q']).chain([newlines]).collect();
+                new.insert(matcher(c, pattern, &flags)?.into()).clone()
             }
         })
     }
@@ -184,53 +217,46 @@ fn key_values(json: Json) -> Result<Vec<Item<'static>>> {
     Ok(json.members().map(|member| pair(member).into()).collect())
 }
 
+/// Whether a path takes the step `.**` on its way.
+fn descends(mut expr: &PathExpr) -> bool {
+    while let PathExpr::Step(source, step) = expr {
+        if matches!(step, PathStep::Descendants(_)) {
+            return true;
+        }
+        expr = source;
+    }
+    false
+}
+
 impl<'a> Scope<'a> {
+    /// Appends the items of an expression. After an error, those that come before it are there.
     #[recursive]
-    fn evaluate(self, expr: &'a PathExpr) -> Result<Vec<Item<'a>>> {
-        Ok(vec![match expr {
+    fn find(self, expr: &'a PathExpr, found: &mut Vec<Item<'a>>) -> Result<()> {
+        let item = match expr {
             PathExpr::Root => self.root.text().into(),
             PathExpr::Current => self.current.into(),
             PathExpr::Literal(text) => text.into(),
-            PathExpr::Last => {
-                number_item(self.last.ok_or_else(|| error!(SYNTAX_ERROR, "LAST is allowed only in array subscripts"))?)
-            }
+            PathExpr::Last => number_item(self.last),
             PathExpr::Variable(name) => self
                 .variables
                 .get(name)
                 .ok_or_else(|| error!(UNDEFINED_OBJECT, "could not find jsonpath variable \"{name}\""))?
                 .text()
                 .into(),
-            PathExpr::Step(source, step) => {
-                // What `.**` finds is of every shape, so a step that does not fit it is no error.
-                let is_lenient = !self.is_strict || matches!(**source, PathExpr::Step(_, PathStep::Descendants(_)));
-                let mut found = Vec::new();
-                for item in self.evaluate(source)? {
-                    self.session.check_cancelled()?;
-                    require_memory(found.len() * size_of::<Item>())?;
-                    match item {
-                        Cow::Borrowed(text) => found.extend(self.step(Json::trusted(text), step, is_lenient)?),
-                        Cow::Owned(text) => {
-                            found.extend(
-                                self.step(Json::trusted(&text), step, is_lenient)?
-                                    .into_iter()
-                                    .map(|item| Cow::Owned(item.into_owned())),
-                            );
-                        }
-                    }
-                }
-                return Ok(found);
-            }
+            PathExpr::Step(source, step) => return self.find_after(source, step, found),
             PathExpr::Unary(sign @ ("+" | "-"), operand) => {
-                let signed = |item: &Item| match Json::trusted(item).as_number() {
-                    Some(number) => Ok(number_item(if *sign == "-" { number.neg() } else { number })),
-                    None => bail!(
-                        SQL_JSON_NUMBER_NOT_FOUND,
-                        "operand of unary jsonpath operator {sign} is not a numeric value"
-                    ),
-                };
-                return self.unwrapped(operand)?.iter().map(signed).collect();
+                for item in self.unwrapped(operand)? {
+                    let Some(number) = Json::trusted(&item).as_number() else {
+                        bail!(
+                            SQL_JSON_NUMBER_NOT_FOUND,
+                            "operand of unary jsonpath operator {sign} is not a numeric value"
+                        );
+                    };
+                    found.push(number_item(if *sign == "-" { number.neg() } else { number }));
+                }
+                return Ok(());
             }
-            PathExpr::Binary(operator, left, right) if !PREDICATES.contains(operator) => {
+            PathExpr::Binary(operator, left, right) if !expr.is_predicate() => {
                 let (left, right) = (self.number(left)?, self.number(right)?);
                 number_item(match *operator {
                     "+" => left.add(&right),
@@ -241,7 +267,36 @@ impl<'a> Scope<'a> {
                 }?)
             }
             _ => self.test(expr)?.map_or("null", |is_true| if is_true { "true" } else { "false" }).into(),
-        }])
+        };
+        found.push(item);
+        Ok(())
+    }
+
+    /// Takes a step from each item of `source`, even from those that come before an error in it.
+    fn find_after(self, source: &'a PathExpr, step: &'a PathStep, found: &mut Vec<Item<'a>>) -> Result<()> {
+        let mut items = Vec::new();
+        let outcome = self.find(source, &mut items);
+        // What `.**` finds is of every shape, so no later step has to fit it.
+        let scope = Scope { is_lenient: self.is_lenient || descends(source), ..self };
+        for item in items {
+            self.call.check_cancelled()?;
+            require_memory(found.len() * size_of::<Item>())?;
+            match item {
+                Cow::Borrowed(text) => scope.step(Json::trusted(text), step, found)?,
+                Cow::Owned(text) => {
+                    let mut parts = Vec::new();
+                    let outcome = scope.step(Json::trusted(&text), step, &mut parts);
+                    found.extend(parts.into_iter().map(|part| Cow::Owned(part.into_owned())));
+                    outcome?;
+                }
+            }
+        }
+        outcome
+    }
+
+    fn evaluate(self, expr: &'a PathExpr) -> Result<Vec<Item<'a>>> {
+        let mut found = Vec::new();
+        self.find(expr, &mut found).map(|()| found)
     }
 
     /// In lax mode, arrays give way to their elements.
@@ -262,7 +317,18 @@ impl<'a> Scope<'a> {
         })
     }
 
-    fn step(self, json: Json<'a>, step: &'a PathStep, is_lenient: bool) -> Result<Vec<Item<'a>>> {
+    fn index(self, expr: &'a PathExpr) -> Result<i64> {
+        let number = if let [only] = &self.evaluate(expr)?[..] { Json::trusted(only).as_number() } else { None };
+        let index = number.and_then(|number| i32::try_from(number.trunc(0).to_decimal(0)?).ok());
+        index.map(i64::from).ok_or_else(|| {
+            error!(
+                INVALID_SQL_JSON_SUBSCRIPT,
+                "jsonpath array subscript is not a single number in the range of integer"
+            )
+        })
+    }
+
+    fn step(self, json: Json<'a>, step: &'a PathStep, found: &mut Vec<Item<'a>>) -> Result<()> {
         let takes_arrays = matches!(
             step,
             PathStep::Descendants(_) | PathStep::AnyElement | PathStep::Elements(_) | PathStep::Method("type" | "size")
@@ -272,45 +338,36 @@ impl<'a> Scope<'a> {
         } else {
             vec![json]
         };
-        let mut found = Vec::new();
         for json in targets {
             let elements =
                 || json.elements().chain((json.kind() != JsonKind::Array && !self.is_strict).then_some(json));
             match step {
                 PathStep::Member(key) => match json.get(key) {
-                    None if !is_lenient => {
+                    None if !self.is_lenient => {
                         bail!(SQL_JSON_MEMBER_NOT_FOUND, "JSON object does not contain key \"{key}\"")
                     }
                     value => found.extend(value.map(|value| value.text().into())),
                 },
-                PathStep::AnyMember if !is_lenient && json.kind() != JsonKind::Object => {
+                PathStep::AnyMember if !self.is_lenient && json.kind() != JsonKind::Object => {
                     bail!(
                         SQL_JSON_OBJECT_NOT_FOUND,
                         "jsonpath wildcard member accessor can only be applied to an object"
                     )
                 }
                 PathStep::AnyElement | PathStep::Elements(_) | PathStep::Method("size")
-                    if !is_lenient && json.kind() != JsonKind::Array =>
+                    if !self.is_lenient && json.kind() != JsonKind::Array =>
                 {
                     bail!(SQL_JSON_ARRAY_NOT_FOUND, "jsonpath array accessor can only be applied to an array")
                 }
                 PathStep::AnyMember => found.extend(json.members().map(|(_, value)| value.text().into())),
                 PathStep::AnyElement => found.extend(elements().map(|element| element.text().into())),
-                PathStep::Descendants(levels) => descend(json, 0, levels, &mut found),
+                PathStep::Descendants(levels) => descend(json, 0, levels, found),
                 PathStep::Elements(ranges) => {
                     let last = elements().count() as i64 - 1;
-                    let index = |expr: &'a PathExpr| {
-                        let index = Scope { last: Some(last), ..self }
-                            .number(expr)
-                            .ok()
-                            .and_then(|index| index.trunc(0).to_decimal(0));
-                        index.ok_or_else(|| {
-                            error!(INVALID_SQL_JSON_SUBSCRIPT, "jsonpath array subscript is not a single numeric value")
-                        })
-                    };
+                    let index = |expr: &'a PathExpr| Scope { last, ..self }.index(expr);
                     for (start, end) in ranges {
                         let range = index(start)?..=index(end.as_ref().unwrap_or(start))?;
-                        if !is_lenient && (range.is_empty() || *range.start() < 0 || *range.end() > last.into()) {
+                        if !self.is_lenient && (range.is_empty() || *range.start() < 0 || *range.end() > last) {
                             bail!(INVALID_SQL_JSON_SUBSCRIPT, "jsonpath array subscript is out of bounds");
                         }
                         found.extend(
@@ -325,12 +382,13 @@ impl<'a> Scope<'a> {
                     let is_kept = Scope { current: json.text(), ..self }.test(condition)? == Some(true);
                     found.extend(is_kept.then(|| json.text().into()));
                 }
+                PathStep::Method("size") if self.is_strict && json.kind() != JsonKind::Array => {}
                 PathStep::Method("size") => found.push(number_item(elements().count())),
                 PathStep::Method("keyvalue") => found.extend(key_values(json)?),
                 PathStep::Method(name) => found.push(method(name, json)?),
             }
         }
-        Ok(found)
+        Ok(())
     }
 
     /// A predicate is unknown where evaluating its operands fails.
@@ -340,26 +398,32 @@ impl<'a> Scope<'a> {
             PathExpr::Unary("!", operand) => return Ok(self.test(operand)?.map(|is_true| !is_true)),
             PathExpr::Unary("is unknown", operand) => return Ok(Some(self.test(operand)?.is_none())),
             PathExpr::Binary(operator @ ("&&" | "||"), left, right) => {
-                let (decisive, sides) = (Some(*operator == "||"), [self.test(left)?, self.test(right)?]);
-                return Ok(if sides.contains(&decisive) { decisive } else { sides[0].and(sides[1]) });
+                let (decisive, first) = (Some(*operator == "||"), self.test(left)?);
+                let second = if first == decisive { decisive } else { self.test(right)? };
+                return Ok(if second == decisive { decisive } else { first.and(second) });
             }
-            PathExpr::Unary("exists", operand) => self.evaluate(operand).map(|items| Some(!items.is_empty())),
-            PathExpr::Binary(operator, left, right) if PREDICATES.contains(operator) => {
-                self.unwrapped(left).and_then(|left| {
-                    let right = self.unwrapped(right)?;
-                    check_list_items(left.len().saturating_mul(right.len()))?;
-                    Ok(self.any(left.iter().flat_map(|left| {
-                        right.iter().map(|right| compare(operator, Json::trusted(left), Json::trusted(right)))
-                    })))
-                })
+            PathExpr::Unary("exists", operand) => {
+                let mut found = Vec::new();
+                match self.find(operand, &mut found) {
+                    Err(error) if self.is_strict || found.is_empty() || !is_data_error(&error) => Err(error),
+                    _ => Ok(Some(!found.is_empty())),
+                }
             }
+            PathExpr::Binary(operator, left, right) => self.unwrapped(left).and_then(|left| {
+                let right = if *operator == "starts with" { self.evaluate(right) } else { self.unwrapped(right) }?;
+                check_list_items(left.len().saturating_mul(right.len()))?;
+                Ok(self.any(left.iter().flat_map(|left| {
+                    right.iter().map(|right| compare(operator, Json::trusted(left), Json::trusted(right)))
+                })))
+            }),
             PathExpr::LikeRegex { text, pattern, flags } => {
-                let regex = self.regexes.get(pattern, flags)?;
-                self.unwrapped(text).map(|items| {
-                    self.any(items.iter().map(|item| Json::trusted(item).as_string().map(|text| regex.is_match(&text))))
+                let matches = self.regexes.get(self.call, pattern, flags)?;
+                self.unwrapped(text).and_then(|items| {
+                    let outcomes = items.iter().map(|item| Json::trusted(item).as_string().map(|text| matches(&text)));
+                    outcomes.map(Option::transpose).process_results(|outcomes| self.any(outcomes))
                 })
             }
-            _ => bail!(SYNTAX_ERROR, "a jsonpath filter must be a predicate"),
+            _ => bail!(INTERNAL_ERROR, "a jsonpath filter must be a predicate"),
         };
         outcome.or_else(|error| if is_data_error(&error) { Ok(None) } else { Err(error) })
     }
@@ -376,7 +440,7 @@ fn compare(operator: &str, left: Json, right: Json) -> Option<bool> {
     let order = match (left.kind(), right.kind()) {
         _ if operator == "starts with" => return Some(left.as_string()?.starts_with(&*right.as_string()?)),
         (JsonKind::Null, JsonKind::Null) => Ordering::Equal,
-        (JsonKind::Null, _) | (_, JsonKind::Null) => return Some(matches!(operator, "!=" | "<>")),
+        (JsonKind::Null, _) | (_, JsonKind::Null) => return Some(operator == "!="),
         (JsonKind::Number, JsonKind::Number) => left.as_number().cmp(&right.as_number()),
         (JsonKind::String, JsonKind::String) | (JsonKind::Bool, JsonKind::Bool) => left.to_text().cmp(&right.to_text()),
         _ => return None,
@@ -397,15 +461,14 @@ fn method(name: &str, json: Json) -> Result<Item<'static>> {
     let item = match name {
         "type" => Some(string_item(json.kind().name())),
         "string" => text.as_deref().map(string_item),
-        "boolean" => json
-            .as_number()
-            .map(|number| !number.is_zero())
-            .or_else(|| parse_bool(text.as_deref()?).ok())
-            .map(number_item),
-        "double" if json.kind() == JsonKind::String => {
-            parsed().map(|number| number_item(Numeric::from_f64(number.to_f64())))
-        }
-        "double" | "number" | "decimal" => parsed().map(number_item),
+        "boolean" if json.kind() == JsonKind::Number => json.text().parse::<i32>().ok().map(|it| number_item(it != 0)),
+        "boolean" => text.as_deref().and_then(|text| parse_bool(text).ok()).map(number_item),
+        "double" => parsed().and_then(|number| {
+            let float =
+                Some(number.to_f64()).filter(|float| float.is_finite() && (*float == 0.0) == number.is_zero())?;
+            Some(number_item(if json.kind() == JsonKind::String { Numeric::from_f64(float) } else { number }))
+        }),
+        "number" | "decimal" => parsed().map(number_item),
         "integer" | "bigint" => {
             let whole = if json.kind() == JsonKind::String {
                 text.as_deref().and_then(|it| it.trim().parse().ok())

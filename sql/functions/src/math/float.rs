@@ -11,13 +11,11 @@ use crate::arithmetic::out_of_range;
 type Unary = fn(f64) -> f64;
 
 /// Functions that have a result for every argument.
-const TOTAL: [(&str, Unary); 17] = [
+const TOTAL: [(&str, Unary); 15] = [
     ("erf", libm::erf),
     ("erfc", libm::erfc),
     ("cbrt ||/", f64::cbrt),
     ("sign", |x| f64::from(i8::from(x > 0.0) - i8::from(x < 0.0))),
-    ("degrees", |x| x / (PI / 180.0)),
-    ("radians", |x| x * (PI / 180.0)),
     ("atan", f64::atan),
     ("atand", |x| x.atan() / 1f64.atan() * 45.0),
     ("sinh", f64::sinh),
@@ -61,6 +59,11 @@ pub(super) fn register(r: &mut Registry) {
                 }
                 result => Ok(result),
             })
+        });
+    }
+    for (name, convert) in [("degrees", (|x| x / (PI / 180.0)) as Unary), ("radians", |x| x * (PI / 180.0))] {
+        r.function(&format!("{name}(float8) -> float8"), move |c| {
+            c.map1(|x: f64| within_range(convert(x), x.is_finite() && x != 0.0))
         });
     }
     r.function("gamma tgamma(float8) -> float8", |c| {
@@ -165,7 +168,7 @@ fn sine_of_degrees(degrees: f64) -> f64 {
     let turn = degrees.abs() % 360.0;
     let half_turn = if turn > 180.0 { 360.0 - turn } else { turn };
     let magnitude = sine_up_to_90(half_turn.min(180.0 - half_turn));
-    if (degrees < 0.0) != (turn > 180.0) { -magnitude } else { magnitude }
+    if degrees.is_sign_negative() != (turn > 180.0) { -magnitude } else { magnitude }
 }
 
 fn cosine_of_degrees(degrees: f64) -> f64 {

@@ -6,6 +6,8 @@ use drumlin_types::{Result, Type, bail, error};
 use crate::prepared::Prepared;
 use crate::{Registry, scalar, unpack};
 
+/// No float has more significant digits when it is written out exactly.
+const FLOAT_DIGITS_MAX: usize = 767;
 const ROMAN_WIDTH: usize = 15;
 const ROMAN_END: i128 = 4000;
 
@@ -107,8 +109,13 @@ impl Picture {
                 marks.push(*mark);
                 text = &text[spelling.len()..];
             } else if let Some(quoted) = text.strip_prefix('"') {
-                let (literal, rest) = quoted.split_once('"').unwrap_or((quoted, ""));
-                marks.extend(literal.chars().map(Mark::Literal));
+                let mut rest = quoted.chars();
+                while let Some(literal) = rest.next().filter(|literal| *literal != '"') {
+                    marks.push(Mark::Literal(if literal == '\\' { rest.next().unwrap_or(literal) } else { literal }));
+                }
+                text = rest.as_str();
+            } else if let Some(rest) = text.strip_prefix("\\\"") {
+                marks.push(Mark::Literal('"'));
                 text = rest;
             } else {
                 marks.push(Mark::Literal(first));
@@ -133,7 +140,11 @@ impl Picture {
 
     /// A float is rounded as the binary number that it is, and shows no more digits than it is sure to have.
     fn write_float(&self, value: f64, sure_digits: u32) -> Result<String> {
-        if self.has(Mark::Exponent) || self.shift > 0 || !value.is_finite() {
+        if self.has(Mark::Exponent) && value.is_finite() {
+            // Rounding comes first, since it may carry into the exponent.
+            return self.write(&Numeric::parse(&format!("{value:.*e}", self.fraction.min(FLOAT_DIGITS_MAX)))?);
+        }
+        if self.shift > 0 || !value.is_finite() {
             return self.write(&Numeric::from_f64(value));
         }
         let fraction = self.fraction.min((sure_digits as usize).saturating_sub(format!("{:.0}", value.abs()).len()));

@@ -202,6 +202,15 @@ impl<'c, 'a> Patterns<'c, 'a> {
     }
 }
 
+/// Tells whether a text matches a pattern.
+pub(crate) type Matcher = dyn Fn(&str) -> Result<bool>;
+
+/// Compiles one of PostgreSQL's patterns, for another family of functions.
+pub(crate) fn matcher(c: &Call, pattern: &str, flags: &str) -> Result<Box<Matcher>> {
+    let pattern = Pattern::new(Compiled::postgres(pattern, flags)?.into(), c.context().hooks.clone());
+    Ok(Box::new(move |text| pattern.is_match(text)))
+}
+
 /// `None` if the pattern needs backtracking.
 fn query(pattern: &ScalarValue, flags: &str) -> Result<Option<TextQuery>> {
     let flags = Flags::parse(flags)?;

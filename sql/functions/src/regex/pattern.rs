@@ -179,7 +179,7 @@ pub(crate) fn from_re2(pattern: &str) -> String {
                 read = rest.len().min(read + quoted.len() + 2);
             }
             ('[', _) if is_in_bracket && after.starts_with(':') => {
-                read = rest.find(":]").map_or(1, |end| end + 2);
+                read = rest[..rest.floor_char_boundary("[:^xdigit:]".len())].find(":]").map_or(1, |end| end + 2);
                 out += &rest[..read];
             }
             // These are plain characters in RE2, and operators on sets in the `regex` crate.

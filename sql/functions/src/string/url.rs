@@ -131,8 +131,8 @@ fn decode(text: &str, is_form: bool) -> String {
 }
 
 fn without_parameter(url: &str, name: &str) -> String {
-    let mut starts =
-        url.match_indices(['?', '&', '#']).map(|(at, _)| at + 1).filter(|at| url[..*at].contains(['?', '#']));
+    let query = before(url, &['?', '#']).len();
+    let mut starts = url[query..].match_indices(['?', '&', '#']).map(|(at, _)| query + at + 1);
     let Some(start) = starts.find(|at| url[*at..].strip_prefix(name).is_some_and(|rest| rest.starts_with('='))) else {
         return url.to_owned();
     };

@@ -8,6 +8,7 @@ use arrow::compute::{SortOptions, partition};
 use arrow::datatypes::Int64Type;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::Sort;
+use drumlin_types::datetime::{Interval, SECOND, TimeTz};
 use drumlin_types::{CastContext, Category, Result, Type, bail};
 
 use crate::compare::comparable_keys;
@@ -148,7 +149,7 @@ fn range_columns(key: Typed, offset: Typed, is_subtracted: bool) -> Result<[Expr
         Type::SmallInt | Type::Integer | Type::BigInt => (Type::decimal(20, 0), Type::BigInt),
         Type::Real | Type::Double => (Type::Double, Type::Double),
         Type::Numeric(_) => (Type::NUMERIC, Type::NUMERIC),
-        Type::Time(_) | Type::Interval => (Type::Interval, Type::Interval),
+        Type::Time(_) | Type::TimeTz(_) | Type::Interval => (Type::Interval, Type::Interval),
         ty if ty.category() == Category::DateTime => (ty, Type::Interval),
         ty => bail!(
             FEATURE_NOT_SUPPORTED,
@@ -163,10 +164,20 @@ fn range_columns(key: Typed, offset: Typed, is_subtracted: bool) -> Result<[Expr
         }
         offset => checked(offset?)?,
     };
-    let key = key.cast_to(&key_type)?;
+    let key = if matches!(key.ty, Type::TimeTz(_)) { since_utc_midnight(key) } else { key.cast_to(&key_type)? };
     let bound = operator(if is_subtracted { "-" } else { "+" }, [key.clone(), offset])?;
     let (key, bound) = comparable_keys("<", key, bound)?;
     Ok([key.expr, bound.expr])
+}
+
+fn since_utc_midnight(time: Typed) -> Typed {
+    let function = Function::new("since_utc_midnight", |c| {
+        c.map1(|packed: i64| {
+            let TimeTz { micros, offset } = TimeTz::unpack(packed);
+            Interval::from_micros(micros - i64::from(offset) * SECOND)
+        })
+    });
+    function.call([time], Type::Interval)
 }
 
 impl Shape {

@@ -14,7 +14,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 pub(crate) use time::fit_timestamp;
 
-use crate::codec::{check_form, fit_string, integer_out_of_range};
+use crate::codec::{char_byte, char_text, check_form, fit_string, integer_out_of_range};
 use crate::coercion::holds_all_of;
 use crate::inet::Inet;
 use crate::json::{Json, JsonKind};
@@ -101,10 +101,8 @@ pub fn cast(array: &ArrayRef, from: &Type, to: &Type, explicit: bool, format: &F
         (Bool, _) => Ok(arrow::compute::cast(array, &to.arrow())?),
         (_, Bool) => Ok(arrow::compute::cast(array, &DataType::Boolean)?),
         (Char, Integer) => {
-            let codes = array
-                .as_string_view()
-                .iter()
-                .map(|text| text.map(|text| i32::from(text.bytes().next().unwrap_or(0) as i8)));
+            let codes =
+                array.as_string_view().iter().map(|text| text.map(|text| i32::from(char_byte(text.as_bytes()) as i8)));
             Ok(Arc::new(codes.collect::<arrow::array::Int32Array>()))
         }
         (Integer, Char) => chars_from_codes(array),
@@ -211,11 +209,8 @@ fn cast_bytes(array: &ArrayRef, from: &Type, to: &Type, format: &Format) -> Resu
 }
 
 fn chars_from_codes(array: &ArrayRef) -> Result<ArrayRef> {
-    let text = |code: i32| match u8::try_from(code) {
-        Ok(0) => Ok(String::new()),
-        Ok(code @ ..0x80) => Ok(char::from(code).into()),
-        _ => Err(integer_out_of_range(&Type::Char)),
-    };
+    let text =
+        |code: i32| i8::try_from(code).map(|code| char_text(code as u8)).map_err(|_| integer_out_of_range(&Type::Char));
     let texts = array.as_primitive::<Int32Type>().iter().map(|code| code.map(text).transpose());
     Ok(Arc::new(texts.collect::<Result<StringViewArray>>()?))
 }

@@ -61,6 +61,15 @@ impl ListReader {
         self.nulls.append_non_null();
     }
 
+    /// Takes back the last list, which holds nothing but such lists.
+    fn drop_empty_list(&mut self) {
+        let length = self.lengths.pop().unwrap_or(0);
+        self.nulls.truncate(self.lengths.len());
+        if let Items::Lists(lists) = &mut self.items {
+            (0..length).for_each(|_| lists.drop_empty_list());
+        }
+    }
+
     fn wrong_dimensions(&self) -> Error {
         error!(FEATURE_NOT_SUPPORTED, "an array must have as many dimensions as its type was declared with")
             .with_hint(format!("Write one pair of brackets per dimension, as in {}[].", self.ty.name()))
@@ -122,8 +131,16 @@ impl Reader for ListReader {
                 Ok(())
             }
             _ => {
-                literal.skip_bounds()?;
-                self.braces(&mut literal)?;
+                let declared = literal.bounds()?;
+                let shape = self.braces(&mut literal)?;
+                if !declared.is_empty() && !declared.iter().eq(shape.iter().rev()) {
+                    return Err(literal.malformed());
+                }
+                // An array without elements has no dimensions either.
+                if shape[0] == 0 && matches!(self.ty, Type::Array(_)) {
+                    self.drop_empty_list();
+                    self.end_list(0);
+                }
                 literal.end()
             }
         }
@@ -305,16 +322,22 @@ impl<'a> Literal<'a> {
         Ok(next)
     }
 
-    /// Skips a prefix such as `[1:3]=`.
-    fn skip_bounds(&mut self) -> Result<()> {
-        if self.rest.trim_start().starts_with('[') {
-            let (bounds, rest) = self.rest.split_once('=').ok_or_else(|| self.malformed())?;
-            if bounds.matches(':').count() != bounds.matches("[1:").count() {
+    /// The lengths that a prefix such as `[1:3][2]=` declares.
+    fn bounds(&mut self) -> Result<Vec<usize>> {
+        let mut lengths = Vec::new();
+        while self.take('[') {
+            let (bounds, rest) = self.rest.split_once(']').ok_or_else(|| self.malformed())?;
+            let (lower, upper) = bounds.split_once(':').unwrap_or(("1", bounds));
+            if lower.parse::<i32>().map_err(|_| self.malformed())? != 1 {
                 return Err(other_lower_bound());
             }
+            lengths.push(upper.parse().map_err(|_| self.malformed())?);
             self.rest = rest;
         }
-        Ok(())
+        if !lengths.is_empty() {
+            self.expect('=')?;
+        }
+        Ok(lengths)
     }
 
     /// An array's element, or `None` for NULL. Space around it is dropped.

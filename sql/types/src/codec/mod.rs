@@ -16,7 +16,8 @@ use arrow::array::{ArrayRef, ArrowPrimitiveType, AsArray};
 use arrow::buffer::NullBuffer;
 pub use reader::ColumnReader;
 pub(crate) use scalar::{
-    fit_string, integer_out_of_range, invalid_text, parse_wide_integer, strip_digit_separators, trim_space,
+    char_byte, char_text, fit_string, integer_out_of_range, invalid_text, parse_wide_integer, strip_digit_separators,
+    trim_space,
 };
 pub use scalar::{parse_bool, write_float};
 

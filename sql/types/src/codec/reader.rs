@@ -371,7 +371,7 @@ impl Reader for StringReader {
         let value: Cow<'_, str> = match self.ty {
             Type::Text => text.into(),
             Type::Json => Json::parse(text).map(|_| text.into())?,
-            Type::JsonPath => JsonPath::parse(text).map(|_| text.into())?,
+            Type::JsonPath => JsonPath::parse(text)?.to_string().into(),
             Type::Jsonb => {
                 let mut normalized = String::with_capacity(text.len());
                 Json::parse(text)?.normalize(&mut normalized)?;

@@ -69,6 +69,7 @@ pub(crate) fn parse_wide_integer(text: &str) -> Option<i128> {
         [b'0', b'b' | b'B', ..] => (2, &unsigned[2..]),
         _ => (10, unsigned),
     };
+    let digits = digits.strip_prefix('_').filter(|_| radix != 10).unwrap_or(digits);
     let digits = strip_digit_separators(digits, radix).filter(|digits| !digits.starts_with(['+', '-']))?;
     i128::from_str_radix(&digits, radix)
         .ok()
@@ -76,11 +77,13 @@ pub(crate) fn parse_wide_integer(text: &str) -> Option<i128> {
 }
 
 pub(super) fn parse_integer(text: &str, (min, max): (i128, i128), ty: &Type) -> Result<i128> {
+    let is_decimal = || {
+        let digits = trim_space(text).strip_prefix(['+', '-']).unwrap_or(trim_space(text));
+        !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
+    };
     match parse_wide_integer(text) {
         Some(value) if (min..=max).contains(&value) => Ok(value),
-        None if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_digit()) => {
-            Err(invalid_text(&integer_name(ty), text))
-        }
+        None if !is_decimal() => Err(invalid_text(&integer_name(ty), text)),
         _ => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "value \"{text}\" is out of range for type {}", integer_name(ty)),
     }
 }
@@ -175,7 +178,7 @@ pub(crate) fn fit_string<'a>(text: &'a str, ty: &Type, explicit: bool) -> Result
 }
 
 /// A `"char"` is one byte: the first of its text, or the one that `\ooo` names.
-pub(super) fn char_byte(text: &[u8]) -> u8 {
+pub(crate) fn char_byte(text: &[u8]) -> u8 {
     match *text {
         [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7'] => {
             (high & 7) << 6 | (middle & 7) << 3 | low & 7
@@ -184,7 +187,7 @@ pub(super) fn char_byte(text: &[u8]) -> u8 {
     }
 }
 
-pub(super) fn char_text(byte: u8) -> String {
+pub(crate) fn char_text(byte: u8) -> String {
     match byte {
         0 => String::new(),
         1..=127 => char::from(byte).into(),
@@ -240,6 +243,7 @@ pub(super) fn parse_uuid(text: &str) -> Result<[u8; 16]> {
     let is_grouped = || bare.split('-').all(|group| !group.is_empty() && group.len().is_multiple_of(4));
     let uuid = uuid::Uuid::try_parse(bare)
         .ok()
+        .filter(|_| bare.len() <= uuid::fmt::Hyphenated::LENGTH)
         .or_else(|| uuid::Uuid::try_parse(&bare.replace('-', "")).ok().filter(|_| is_grouped()));
     uuid.map(uuid::Uuid::into_bytes).ok_or_else(|| invalid_text("uuid", text))
 }

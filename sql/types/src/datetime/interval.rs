@@ -87,7 +87,11 @@ impl Interval {
     }
 
     pub fn sub(self, other: Self) -> Result<Self> {
-        self.add(other.neg()?)
+        if !self.is_finite() || !other.is_finite() {
+            return if other.is_finite() { Ok(self) } else { self.add(other.neg()?) };
+        }
+        let (left, right) = (self.wide(), other.wide());
+        Self::new(left.0 - right.0, left.1 - right.1, left.2 - right.2)
     }
 
     pub fn times(self, count: i64) -> Result<Self> {

@@ -55,7 +55,7 @@ fn read(text: &str, first_field: Option<&str>, last_field: Option<&str>, style: 
     let last_field = last_field.or(first_field);
     let (first, last) = (first_field.map(field_unit).transpose()?, last_field.map(field_unit).transpose()?);
     let lower = text.trim().to_ascii_lowercase();
-    if lower.trim_start_matches(['+', '-']) == "infinity" {
+    if split_sign(&lower).1 == "infinity" {
         return Interval::infinity(if lower.starts_with('-') { -1 } else { 1 });
     }
     let mut sum = Sum::default();
@@ -175,7 +175,7 @@ impl Sum {
         if named.is_some() || self.seen.is_empty() { Err(Fault::Syntax) } else { Ok(()) }
     }
 
-    /// `1y2m3dt4h5m6s` or `0001-02-03t04:05:06`.
+    /// `1y2m3dt4h5m6s`, `0001-02-03t04:05:06` or `00010203t040506`.
     fn read_iso(&mut self, text: &str) -> Result<(), Fault> {
         let (date, time) = text.split_once('t').unwrap_or((text, ""));
         self.read_iso_part(date, '-', &[('y', YEARS), ('m', MONTHS), ('d', DAYS), ('w', Unit::Days(7))])?;
@@ -184,6 +184,11 @@ impl Sum {
     }
 
     fn read_iso_part(&mut self, text: &str, separator: char, units: &[(char, Unit)]) -> Result<(), Fault> {
+        let digits = if separator == '-' { "yyyymmdd".len() } else { "hhmmss".len() };
+        if text.len() == digits && text.bytes().all(|byte| byte.is_ascii_digit()) {
+            let amounts = [&text[..digits - 4], &text[digits - 4..digits - 2], &text[digits - 2..]];
+            return amounts.into_iter().zip(units).try_for_each(|(amount, (_, unit))| self.add(amount, *unit));
+        }
         if text.ends_with(|c: char| c.is_ascii_digit()) {
             return text.splitn(3, separator).zip(units).try_for_each(|(amount, (_, unit))| self.add(amount, *unit));
         }

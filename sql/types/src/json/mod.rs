@@ -5,6 +5,7 @@
 //! Any part of it is therefore normalized too.
 
 mod path;
+mod path_text;
 mod validate;
 
 use std::borrow::Cow;
@@ -13,8 +14,8 @@ use std::cmp::Ordering;
 pub use path::{JsonPath, PathExpr, PathStep};
 use recursive::recursive;
 
+use crate::Result;
 use crate::numeric::{Numeric, without_scale};
-use crate::{Result, bail};
 
 /// The text of one valid JSON value, without space around it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +39,7 @@ impl JsonKind {
 }
 
 /// The order of the keys in a `jsonb` object: shorter ones first.
-pub fn key_order(left: &str, right: &str) -> Ordering {
+fn key_order(left: &str, right: &str) -> Ordering {
     left.len().cmp(&right.len()).then_with(|| left.cmp(right))
 }
 
@@ -221,25 +222,22 @@ impl<'a> Json<'a> {
         self.as_string().or_else(|| (self.kind() != JsonKind::Null).then_some(self.0.into()))
     }
 
+    /// Fails if an escape stands for what text cannot hold: NUL, or half of a surrogate pair. Only `json` allows those.
+    pub fn check_escapes(self) -> Result<Self> {
+        validate::check_escapes(self.0).map(|()| self)
+    }
+
     /// Appends the `jsonb` form.
-    #[recursive]
     pub fn normalize(self, out: &mut String) -> Result<()> {
+        self.check_escapes()?.write_normalized(out)
+    }
+
+    #[recursive]
+    fn write_normalized(self, out: &mut String) -> Result<()> {
         match self.kind() {
-            JsonKind::Object => return write_object(self.members().collect(), out, Json::normalize),
-            JsonKind::Array => return write_list(['[', ']'], self.elements(), out, Json::normalize),
-            JsonKind::String if self.0.contains('\\') => {
-                let content = self.as_string().unwrap_or_default();
-                if content.contains('\0') {
-                    bail!(
-                        UNTRANSLATABLE_CHARACTER,
-                        "unsupported Unicode escape sequence: \\u0000 cannot be converted to text"
-                    );
-                }
-                if validate::has_lone_surrogate(self.0) {
-                    bail!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type json: half of a surrogate pair");
-                }
-                write_string(&content, out);
-            }
+            JsonKind::Object => return write_object(self.members().collect(), out, Json::write_normalized),
+            JsonKind::Array => return write_list(['[', ']'], self.elements(), out, Json::write_normalized),
+            JsonKind::String if self.0.contains('\\') => write_string(&self.as_string().unwrap_or_default(), out),
             JsonKind::Number if self.0.contains(['e', 'E']) || self.0.starts_with("-0") => {
                 out.push_str(&Numeric::parse(self.0)?.to_string());
             }

@@ -128,11 +128,38 @@ impl Scanner<'_> {
     }
 }
 
-/// Such a half is all that [`unescape`] turns into a replacement character which the string does not spell.
-pub(super) fn has_lone_surrogate(string: &str) -> bool {
-    let replacements = |text: &str| unescape(text).matches(char::REPLACEMENT_CHARACTER).count();
-    let is_suspect = string.contains("\\ud") || string.contains("\\uD");
-    is_suspect && replacements(string) > replacements(&string.replace("\\ud", "\\u1").replace("\\uD", "\\u1"))
+pub(super) fn null_character() -> Error {
+    error!(UNTRANSLATABLE_CHARACTER, "unsupported Unicode escape sequence: \\u0000 cannot be converted to text")
+}
+
+pub(super) fn lone_surrogate() -> Error {
+    error!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type json: half of a surrogate pair")
+}
+
+/// Takes the `\uXXXX` escapes that begin the text. `None` stands for half of a surrogate pair.
+fn take_unicode_escapes(text: &mut &str) -> impl Iterator<Item = Option<char>> {
+    let units = std::iter::from_fn(move || {
+        let (digits, rest) = text.strip_prefix("\\u")?.split_at_checked(4)?;
+        *text = rest;
+        u16::from_str_radix(digits, 16).ok()
+    });
+    char::decode_utf16(units).map(Result::ok)
+}
+
+pub(super) fn check_escapes(mut text: &str) -> Result<()> {
+    while let Some(start) = text.find('\\') {
+        text = &text[start..];
+        let length = text.len();
+        for decoded in take_unicode_escapes(&mut text) {
+            if decoded.ok_or_else(lone_surrogate)? == '\0' {
+                return Err(null_character());
+            }
+        }
+        if text.len() == length {
+            text = text.get(2..).unwrap_or_default();
+        }
+    }
+    Ok(())
 }
 
 /// Resolves the escapes in a string's content. Half of a surrogate pair becomes the replacement character.
@@ -141,13 +168,8 @@ pub(super) fn unescape(mut content: &str) -> String {
     while let Some(start) = content.find('\\') {
         text.push_str(&content[..start]);
         content = &content[start..];
-        let units = std::iter::from_fn(|| {
-            let (digits, rest) = content.strip_prefix("\\u")?.split_at_checked(4)?;
-            content = rest;
-            u16::from_str_radix(digits, 16).ok()
-        });
         let length = text.len();
-        text.extend(char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)));
+        text.extend(take_unicode_escapes(&mut content).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)));
         if text.len() == length {
             let mut rest = content.chars();
             text.extend(rest.nth(1).map(|escaped| match escaped {

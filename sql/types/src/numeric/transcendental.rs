@@ -190,7 +190,7 @@ impl Numeric {
             );
         }
         if !self.is_finite() || !exponent.is_finite() {
-            return Ok(Self::from_f64(self.to_f64().powf(exponent.to_f64())));
+            return self.unbounded_power(exponent);
         }
         let operand_scale = self.scale.max(exponent.scale);
         if self.is_zero() {
@@ -215,6 +215,16 @@ impl Numeric {
         let magnitude = Self::exponential(digits, scale, logarithm, exponent.exponent().clamp(0, INEXACT_SCALE_MAX))?;
         let is_negative = self.signum() < 0 && !exponent.rem(&2.into())?.is_zero();
         Ok(if is_negative { magnitude.neg() } else { magnitude })
+    }
+
+    /// With NaN or an infinity, the rules are those of floats. Little matters of the finite operand, and converting it
+    /// would lose that: a base's side of 1, and whether an exponent is odd.
+    fn unbounded_power(&self, exponent: &Self) -> Result<Self> {
+        let stand_in =
+            |value: &Self, size: f64| if value.is_finite() { f64::from(value.signum()) * size } else { value.to_f64() };
+        let base = stand_in(self, 2f64.powi(self.abs().cmp(&1.into()) as i32));
+        let is_odd = exponent.rem(&2.into())?.abs() == 1.into();
+        Ok(Self::from_f64(base.powf(stand_in(exponent, if is_odd { 1.0 } else { 2.0 }))))
     }
 
     /// The power to the magnitude of an integer exponent, unless that has too many digits.
