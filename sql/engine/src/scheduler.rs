@@ -61,7 +61,7 @@ impl Pools {
         let start = |name: &str, on_start: fn()| -> Result<Handle> {
             let mut builder = Builder::new_multi_thread();
             builder.worker_threads(threads).thread_name(name).thread_stack_size(STACK_BYTES).enable_all();
-            let runtime = builder.on_thread_start(on_start).on_thread_stop(drumlin_heap::report).build()?;
+            let runtime = builder.on_thread_start(on_start).build()?;
             Ok(pools.0.lock().push_mut(runtime).handle().clone())
         };
         let (quick, long) = (start("query", || {})?, start("long-query", join_long_pool)?);

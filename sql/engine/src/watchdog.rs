@@ -20,6 +20,7 @@ const IDLE_TICKS: u32 = 250;
 
 /// Runs for as long as the server does, on a thread of its own, since a statement may hold up any pool.
 pub(crate) fn watch_memory(server: &Weak<Server>, limit: usize) {
+    drumlin_heap::keep_freed_pages();
     let (mut idle_ticks, mut last_used) = (0, 0);
     loop {
         std::thread::sleep(TICK);

@@ -58,7 +58,7 @@ pub use signature::{Parameter, Pattern, Signature};
 pub use string::quote_identifier;
 pub use typed::{Typed, unpack};
 pub use udf::{Function, Hint, ZoneSource, hint, is_strict, text_query};
-pub use window::{Exclude, Frame, FrameBound, FrameUnits, Window};
+pub use window::{Exclude, Frame, FrameBound, FrameUnits, Window, with_window_session};
 
 fn register_families(r: &mut Registry) {
     compare::register(r);

@@ -7,6 +7,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
+use std::ffi::{c_int, c_long};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicIsize, AtomicUsize};
@@ -52,18 +53,26 @@ pub fn has_room(bytes: usize) -> bool {
     used().saturating_add(bytes) <= LIMIT.load(Relaxed)
 }
 
-/// Gives freed pages back to the operating system now. The allocator would wait for more allocations first.
+// mimalloc declares these in mimalloc.h, and they have no precondition.
+unsafe extern "C" {
+    safe fn mi_collect(force: bool);
+    safe fn mi_option_set(option: c_int, value: c_long);
+}
+
+/// Keeps freed pages for a minute and not a second, so that a dashboard's next query need not fault them in again.
+pub fn keep_freed_pages() {
+    const PURGE_DELAY: c_int = 15;
+    mi_option_set(PURGE_DELAY, 60_000);
+}
+
+/// Gives freed pages back to the operating system now.
 pub fn trim() {
-    // mimalloc declares this in mimalloc.h, and it has no precondition.
-    unsafe extern "C" {
-        safe fn mi_collect(force: bool);
-    }
     mi_collect(true);
 }
 
 /// Reports what the calling thread has not yet.
 #[inline(never)]
-pub fn report() {
+fn report() {
     let bytes = COUNT.replace(0).wrapping_sub(COUNT_START.replace(0));
     if EXIT.try_with(|_| ()).is_err() {
         COUNT.set(ALWAYS_DUE);

@@ -16,14 +16,14 @@ use crate::exec::{Step, Worker};
 use crate::operand::Operand;
 use crate::order::Order;
 use crate::rows::Batches;
-use crate::vector::pick;
+use crate::vector::{compact, pick};
 use crate::work::{Cursor, Place, Work};
 
 /// Beyond this, keeping the best keys sorted costs more than it saves.
 pub(crate) const TOP_K_MAX: usize = 50_000;
 
-/// Ties on the first key can make any number of candidates. This many are fetched at once.
-const CANDIDATES_MAX: usize = 1 << 18;
+/// Ties on the first key can make any number of candidates. They are fetched once they take this much.
+const CANDIDATE_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Debug, Clone)]
 pub(crate) struct TopK {
@@ -60,7 +60,7 @@ pub(crate) struct TopKWorker {
     contest: Arc<Contest>,
     key: Operand,
     candidates: Vec<Candidates>,
-    candidate_rows: usize,
+    candidate_bytes: usize,
     is_fetching: bool,
     batches: Batches,
 }
@@ -68,7 +68,7 @@ pub(crate) struct TopKWorker {
 impl TopKWorker {
     pub fn new(top: TopK, contest: Arc<Contest>, work: &Work, batches: Batches) -> Result<Self> {
         let key = Operand::new(&top.key, &work.scan)?;
-        Ok(Self { top, contest, key, candidates: Vec::new(), candidate_rows: 0, is_fetching: false, batches })
+        Ok(Self { top, contest, key, candidates: Vec::new(), candidate_bytes: 0, is_fetching: false, batches })
     }
 
     /// The key that a row must at least equal, once there are enough leaders.
@@ -106,9 +106,9 @@ impl TopKWorker {
             return Ok(());
         }
         let rows = contenders.iter().map(|&position| granule.row_number(position as usize)).collect();
-        let keys = pick(&keys, contenders)?;
+        let keys = compact(pick(&keys, contenders)?);
         self.challenge(&keys)?;
-        self.candidate_rows += keys.len();
+        self.candidate_bytes += keys.get_array_memory_size() + keys.len() * size_of::<u32>();
         self.candidates.push(Candidates { place, rows, keys });
         Ok(())
     }
@@ -120,7 +120,7 @@ impl TopKWorker {
         *leaders = Some(match &*leaders {
             // Ties with the last leader change nothing.
             Some(old) if old.len() == self.top.count && !self.beats_last(&keys, old)? => return Ok(()),
-            Some(old) => best(&concat(&[old, &keys])?)?,
+            Some(old) => compact(best(&concat(&[old, &keys])?)?),
             None => keys,
         });
         Ok(())
@@ -133,7 +133,7 @@ impl TopKWorker {
     fn start_fetching(&mut self) {
         // Taken from the end, so that each segment is visited once and from its start.
         self.candidates.sort_by_key(|candidates| std::cmp::Reverse((candidates.place.unit, candidates.place.granule)));
-        self.candidate_rows = 0;
+        self.candidate_bytes = 0;
         self.is_fetching = true;
     }
 
@@ -160,7 +160,7 @@ impl Worker for TopKWorker {
         } else if let Some(unit) = cursor.work.claim_unit() {
             // The ranking needs every unit pruned, which the threads share.
             cursor.work.kept(unit)?;
-        } else if self.candidate_rows > CANDIDATES_MAX {
+        } else if self.candidate_bytes > CANDIDATE_BYTES_MAX {
             self.start_fetching();
         } else if let Some(place) = self.next_place(&cursor.work)? {
             self.examine(cursor, place)?;

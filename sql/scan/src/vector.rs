@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
+use arrow::datatypes::DataType;
 use drumlin_part::{Values, expand_runs};
 
 use crate::error::Result;
@@ -97,4 +98,13 @@ pub(crate) fn common_runs(left: &[u32], right: &[u32]) -> (Vec<u32>, [Vec<u32>; 
 
 pub(crate) fn pick(values: &ArrayRef, positions: impl Into<ScalarBuffer<u32>>) -> Result<ArrayRef> {
     Ok(take(values, &UInt32Array::new(positions.into(), None), None)?)
+}
+
+/// A copy that does not keep a whole dictionary or granule in memory.
+pub(crate) fn compact(values: ArrayRef) -> ArrayRef {
+    match values.data_type() {
+        DataType::Utf8View => Arc::new(values.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(values.as_binary_view().gc()),
+        _ => values,
+    }
 }

@@ -9,7 +9,7 @@ use drumlin_types::{Error, Result, error};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 /// About what a token takes by the time that its statement is parsed and bound.
-const BYTES_PER_TOKEN: usize = 300;
+const BYTES_PER_TOKEN: usize = 400;
 const TOKENS_PER_MEMORY_CHECK: usize = 1 << 14;
 
 /// A token and its bytes in the text. White space and comments make none.

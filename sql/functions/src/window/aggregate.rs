@@ -12,6 +12,7 @@ use datafusion::logical_expr::EmitTo;
 use drumlin_types::{Result, require_memory};
 
 use super::frame::{Frames, Runs, Subset};
+use super::session::check_cancelled;
 use crate::aggregate::{State, data_types};
 use crate::array::take_columns;
 
@@ -32,6 +33,9 @@ pub(super) fn evaluate(
     let inputs = passing.as_ref().map_or_else(|| Ok(inputs.to_vec()), |passing| take_columns(inputs, &passing.rows))?;
     let (mut distinct, mut frame_of_row): (Vec<Runs>, Vec<usize>) = Default::default();
     for row in 0..frames.rows() {
+        if (row + 1).is_multiple_of(FEED_ROWS) {
+            check_cancelled()?;
+        }
         let runs = passing.as_ref().map_or_else(|| frames.of(row), |passing| passing.renumber(frames.of(row)));
         if distinct.last() != Some(&runs) {
             distinct.push(runs);
@@ -53,6 +57,9 @@ pub(super) fn evaluate(
         }
         groups.resize(sources.len(), frame - first);
         if sources.len() >= FEED_ROWS || frame + 1 == distinct.len() {
+            if frame + 1 < distinct.len() {
+                check_cancelled()?;
+            }
             let mut states = state.create(&types)?;
             match &tree {
                 Some(tree) => states.merge(&take_columns(&tree.states, &sources)?, &groups, frame + 1 - first)?,
@@ -84,6 +91,7 @@ impl Tree {
         let mut levels = vec![state.states_of(inputs, &(0..width).collect::<Vec<_>>(), width)?];
         let mut level_starts = vec![0];
         while width >= FANOUT {
+            check_cancelled()?;
             let (mut blocks, below) = (state.create(types)?, levels.len() - 1);
             let groups: Vec<usize> = (0..width).map(|block| block / FANOUT).collect();
             level_starts.push(level_starts[below] + width);

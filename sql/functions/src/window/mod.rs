@@ -6,6 +6,7 @@
 mod aggregate;
 mod frame;
 mod functions;
+mod session;
 mod udwf;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use drumlin_types::{Result, Type, bail};
 use self::frame::{BoundFrame, Frames};
 pub use self::frame::{Exclude, Frame, FrameBound, FrameUnits};
 pub(crate) use self::functions::register;
+pub use self::session::with_window_session;
 use crate::aggregate::{Over, State};
 use crate::registry::Body;
 use crate::{AggregateCall, Kind, Registry, SortKey, Typed, key};

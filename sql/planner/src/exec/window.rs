@@ -12,6 +12,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::ExecutionPlanProperties;
+use drumlin_functions::{QueryContext, with_window_session};
 use drumlin_types::Result;
 use futures::{StreamExt, TryStreamExt};
 
@@ -93,7 +94,9 @@ impl Windows {
             if rows.num_rows() > PAUSE_ROWS {
                 tokio::task::yield_now().await;
             }
-            columns.push(evaluate(call.as_ref(), &partitions)?);
+            let query = self.context.session_config().options().extensions.get::<QueryContext>();
+            let session = query.map(|query| Arc::clone(&query.hooks));
+            columns.push(with_window_session(session, || evaluate(call.as_ref(), &partitions))?);
         }
         batch_of(&self.schema, columns, rows.num_rows()).map(Some)
     }

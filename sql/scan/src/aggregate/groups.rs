@@ -126,7 +126,9 @@ impl Pairs {
                 let (left, right) = (look_up(&left, &lefts).0, look_up(&right, &rights).0);
                 Ids::Runs { ends, ids: self.numbers(&left, left_count, &right, right_count) }
             }
-            (left, right) => { Ids::Each(self.numbers(&left.into_each(), left_count, &right.into_each(), right_count).into()) }
+            (left, right) => {
+                Ids::Each(self.numbers(&left.into_each(), left_count, &right.into_each(), right_count).into())
+            }
         }
     }
 

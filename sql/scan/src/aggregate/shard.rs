@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef};
 use arrow::compute::interleave;
 use arrow::compute::kernels::cmp::distinct;
-use arrow::datatypes::DataType;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::hashes::HashNumbers;
 use super::state::groups_accumulator;
 use crate::error::Result;
-use crate::vector::pick;
+use crate::vector::{compact, pick};
 
 /// Groups are found by their hashes alone, and keys are then compared a column at a time.
 pub(super) struct Shard {
@@ -96,14 +95,5 @@ impl Shard {
             keys
         };
         Ok(self.chunks.into_iter().map(with_results).collect())
-    }
-}
-
-/// A copy that does not keep a whole dictionary in memory.
-fn compact(values: ArrayRef) -> ArrayRef {
-    match values.data_type() {
-        DataType::Utf8View => Arc::new(values.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(values.as_binary_view().gc()),
-        _ => values,
     }
 }

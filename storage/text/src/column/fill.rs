@@ -19,7 +19,8 @@ pub(super) fn fill_templates(
     let templates =
         templates.find_all(&streams[TEMPLATES], |page, place| Ok((page.excerpt(place)?, page.slots(place))))?;
     let words = words.find_all(&streams[WORDS], |page, place| page.excerpt(place))?;
-    let numbers = numbers.find_all(streams.get(NUMBERS).map_or(&[], Vec::as_slice), |page, place| page.excerpt(place))?;
+    let numbers =
+        numbers.find_all(streams.get(NUMBERS).map_or(&[], Vec::as_slice), |page, place| page.excerpt(place))?;
     let keeps_number_slots = streams.len() == NUMBERS;
     let excerpts = templates.iter().map(|(template, _)| template).chain(&words).chain(&numbers);
     let mut length = out.len();

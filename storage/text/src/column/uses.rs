@@ -30,7 +30,8 @@ pub(crate) struct UsesLayout {
 impl UsesLayout {
     /// The lists ascend and are not empty. So do their first rows, as entries are numbered by first appearance.
     pub fn write<'a>(out: &mut BlockWriter, lists: impl Iterator<Item = &'a [u32]>) -> Result<Self> {
-        let (mut layout, mut lists) = (Self { first_block: out.block_number(), first_codes: vec![0] }, lists.peekable());
+        let (mut layout, mut lists) =
+            (Self { first_block: out.block_number(), first_codes: vec![0] }, lists.peekable());
         let mut code = 0;
         while lists.peek().is_some() {
             let (mut lengths, mut first_gaps, mut gaps, mut last_first) = (Vec::new(), Vec::new(), Vec::new(), 0);

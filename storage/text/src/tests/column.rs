@@ -145,7 +145,8 @@ fn wide_codes_and_long_postings_are_searched() {
 #[test]
 fn uses_that_lie_far_apart_are_found() {
     let rare = [3, 3 + 65_535, 3 + 65_535 + 65_534, 270_000];
-    let line = |row| Some(format!("the {} of step {row} is done", if rare.contains(&row) { "undoing" } else { "work" }));
+    let line =
+        |row| Some(format!("the {} of step {row} is done", if rare.contains(&row) { "undoing" } else { "work" }));
     let blocks = write(&(0..270_001).map(line).collect::<Vec<_>>(), 270_001, Some(Tokenizer::SplitByNonAlpha));
     assert!(column_of(&blocks).header.uses.is_some());
     let search = open(&blocks).unwrap().search(&TextQuery::token("undoing", Case::Sensitive).unwrap(), true, 270_001);

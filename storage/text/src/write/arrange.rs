@@ -89,7 +89,13 @@ impl Arranger {
     }
 
     /// Writes where in `order` each of the `members` of `kind` is used: a counting sort.
-    pub fn write_uses(&self, out: &mut BlockWriter, kind: Kind, order: &[u32], members: &[Member]) -> Result<UsesLayout> {
+    pub fn write_uses(
+        &self,
+        out: &mut BlockWriter,
+        kind: Kind,
+        order: &[u32],
+        members: &[Member],
+    ) -> Result<UsesLayout> {
         let bounds = running_totals(members.iter().map(|member| member.uses));
         let (mut next, mut rows) = (vec![0; self.draft.entries[kind].len()], vec![0; bounds[members.len()] as usize]);
         members.iter().zip(&bounds).for_each(|(member, &start)| next[member.code as usize] = start);
