@@ -18,6 +18,9 @@ const BLAMED_SHARE_MIN: usize = 64;
 /// Freed memory is kept for reuse until the server has been idle for this many ticks.
 const IDLE_TICKS: u32 = 250;
 
+/// Even then it is kept while the process takes less than this fraction of the limit, which the cache may fill anyway.
+const KEPT_SHARE: usize = 4;
+
 /// Runs for as long as the server does, on a thread of its own, since a statement may hold up any pool.
 pub(crate) fn watch_memory(server: &Weak<Server>, limit: usize) {
     drumlin_heap::keep_freed_pages();
@@ -30,7 +33,8 @@ pub(crate) fn watch_memory(server: &Weak<Server>, limit: usize) {
         if resident > limit / 2 {
             forgo_huge_pages();
         }
-        if resident > limit || idle_ticks == IDLE_TICKS {
+        let is_wasteful = || resident_bytes().is_none_or(|resident| resident > limit / KEPT_SHARE);
+        if resident > limit || idle_ticks == IDLE_TICKS && is_wasteful() {
             drumlin_heap::trim();
         }
         idle_ticks = idle_ticks.min(IDLE_TICKS + 1);

@@ -59,10 +59,11 @@ unsafe extern "C" {
     safe fn mi_option_set(option: c_int, value: c_long);
 }
 
-/// Keeps freed pages for a minute and not a second, so that a dashboard's next query need not fault them in again.
+/// Keeps freed pages for an hour and not a second, unless [`trim`] is called. On a virtual machine, faulting a page in
+/// again can cost more than all that a query does with it.
 pub fn keep_freed_pages() {
     const PURGE_DELAY: c_int = 15;
-    mi_option_set(PURGE_DELAY, 60_000);
+    mi_option_set(PURGE_DELAY, 3_600_000);
 }
 
 /// Gives freed pages back to the operating system now.

@@ -89,17 +89,16 @@ impl TextReader {
     /// The lengths of values, which are stored apart from them.
     pub fn lengths(&mut self, granule: usize, rows: Option<&[u32]>, unit: LengthUnit) -> Result<Int32Array> {
         let (range, nulls) = self.locate(granule, rows)?;
-        let pages = pages_of(range)
-            .map(|(page, within)| Ok(self.cursor.column.lengths(page, unit)?.slice(within.start, within.len())));
-        let all = match &pages.collect::<Result<Vec<_>>>()?[..] {
-            [only] => only.clone(),
-            several => several.iter().flat_map(|page| page.iter().copied()).collect(),
-        };
-        let lengths = match rows {
-            Some(rows) => rows.iter().map(|&row| all[row as usize]).collect(),
-            None => all,
-        };
-        Ok(Int32Array::new(lengths, nulls))
+        let (mut lengths, mut first) = (Vec::with_capacity(rows.map_or(range.len(), <[u32]>::len)), 0);
+        for (page, within) in pages_of(range) {
+            let (all, end) = (self.cursor.column.lengths(page, unit)?, first + within.len());
+            match rows.map(|rows| &rows[lengths.len()..rows.partition_point(|&row| (row as usize) < end)]) {
+                Some(rows) => lengths.extend(rows.iter().map(|&row| all.get(within.start + row as usize - first))),
+                None => all.append_to(within, &mut lengths),
+            }
+            first = end;
+        }
+        Ok(Int32Array::new(Buffer::from_vec(lengths).into(), nulls))
     }
 
     /// The NULLs of a granule, if it has any.

@@ -15,7 +15,8 @@ pub(super) fn hash_keys(keys: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
     let mut hashes = vec![0_u64; rows];
     for key in keys {
         if let Some(texts) = key.as_string_view_opt() {
-            black_box(texts.bytes_iter().filter_map(<[u8]>::last).fold(0, |sum, byte| sum ^ byte));
+            let ends = texts.bytes_iter().filter_map(|text| Some(text.first()? ^ text.last()?));
+            black_box(ends.fold(0, |sum, byte| sum ^ byte));
         }
         // DataFusion's own mixing passes over a NULL, which would give (1, NULL) the hash of (NULL, 1).
         let mut of_key = vec![0; rows];

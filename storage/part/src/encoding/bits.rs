@@ -326,6 +326,11 @@ impl<'a> Plane<'a> {
         }))
     }
 
+    /// Loads all words in a loop that does nothing else, which lets many more cache misses overlap than unpacking does.
+    pub fn preload(&self) {
+        std::hint::black_box(self.words.iter().fold(0, |sum, word| sum ^ word[0]));
+    }
+
     pub fn width(&self) -> u32 {
         self.width
     }

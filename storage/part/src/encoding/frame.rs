@@ -237,6 +237,7 @@ impl<'a> Frame<'a> {
     }
 
     pub fn decode<T: Word>(&self) -> Vec<T> {
+        self.low.preload();
         let mut values = bits::unpack(self.low, self.len, T::truncate(self.base), T::truncate(self.step as i64));
         if self.high.width() > 0 {
             let high = bits::unpack(self.high, self.len, T::default(), T::truncate((self.step << 32) as i64));
@@ -262,6 +263,7 @@ impl<'a> Frame<'a> {
         let (&IntegerSet::Range { low, high }, 0) = (set, self.high.width()) else {
             return set.matches(&self.decode());
         };
+        self.low.preload();
         let mut mask = match_offsets(self.low, self.len, (self.base, self.step), (low, high));
         self.exceptions().for_each(|(position, value)| bits::set_bit(&mut mask, position, set.contains(value)));
         mask

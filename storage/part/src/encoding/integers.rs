@@ -28,7 +28,7 @@ const NESTING_MAX: usize = 3;
 /// Below this length, a cleverer form cannot repay its header.
 const CHOICE_LEN_MIN: usize = 64;
 /// When under one row in this many is wanted, fetching each beats decoding all.
-pub const SPARSE_RATIO: usize = 48;
+pub const SPARSE_RATIO: usize = 32;
 /// Up to this many rows find their runs by a search each, and more by counting the ends before them.
 const RUN_SEARCHES_MAX: usize = 32;
 const POWERS_OF_TEN: [f64; 10] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];

@@ -84,6 +84,7 @@ impl<'a> Tiles<'a> {
     }
 
     pub fn decode<T: Word>(&self) -> Vec<T> {
+        self.tiles.iter().take(1).for_each(|(_, all)| all.preload());
         let mut values = bits::unpack_tiles(&self.tiles, TILE_GROUPS, T::truncate(self.step as i64));
         values.truncate(self.len);
         values

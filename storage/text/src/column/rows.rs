@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::NullBufferBuilder;
-use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::util::bit_util::get_bit;
 use serde::{Deserialize, Serialize};
 
@@ -154,7 +154,7 @@ fn write_lengths(out: &mut BlockWriter, lengths: &[u32], order: &[u32]) -> Resul
     Ok(first_block)
 }
 
-/// Codes in the narrowest type that holds them: a search is bound by how fast memory delivers them.
+/// Codes, or other numbers, in the narrowest type that holds them: a search is bound by how fast memory delivers them.
 pub(crate) enum Codes {
     Narrow(Vec<u16>),
     Wide(Vec<u32>),
@@ -245,21 +245,20 @@ impl Column {
         })
     }
 
-    pub fn lengths(&self, page: usize, unit: LengthUnit) -> Result<Arc<ScalarBuffer<i32>>> {
-        let layout = &self.header.rows;
-        let (count, size_bytes) = (self.rows_in_page(page), 4 * self.rows_in_page(page));
-        let byte_lengths: Arc<ScalarBuffer<i32>> = self.load(layout.byte_lengths, page, |bytes| {
-            Ok((Buffer::from_vec(BlockReader(bytes).integers(count)?).into(), size_bytes))
-        })?;
+    pub fn lengths(&self, page: usize, unit: LengthUnit) -> Result<Arc<Codes>> {
+        let (layout, count) = (&self.header.rows, self.rows_in_page(page));
+        let sized = |lengths: Vec<u32>| {
+            let lengths = Codes::new(lengths);
+            let size_bytes = lengths.size_bytes();
+            Ok((lengths, size_bytes))
+        };
+        let byte_lengths = self.load(layout.byte_lengths, page, |bytes| sized(BlockReader(bytes).integers(count)?))?;
         let Some(first_block) = layout.extra_bytes.filter(|_| unit == LengthUnit::Chars) else {
             return Ok(byte_lengths);
         };
         self.load(first_block, page, |bytes| {
-            let extra = BlockReader(bytes).integers(count)?;
-            Ok((
-                byte_lengths.iter().zip(extra).map(|(bytes, extra)| bytes.wrapping_sub(extra as i32)).collect(),
-                size_bytes,
-            ))
+            let extra = BlockReader(bytes).integers(count)?.into_iter().enumerate();
+            sized(extra.map(|(row, extra)| byte_lengths.get(row).wrapping_sub(extra)).collect())
         })
     }
 

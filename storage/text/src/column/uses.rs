@@ -17,6 +17,8 @@ use crate::{Error, Result};
 /// A page ends with the list that takes it to this size in memory.
 const PAGE_BYTES: usize = 48 * 1024;
 
+const CACHE_LINE_GAPS: usize = 32;
+
 /// A gap that leads to no row, but only part of the way to one.
 const FAR: u16 = u16::MAX;
 
@@ -109,16 +111,21 @@ impl UsesPage {
         if end as usize == gaps.len() { Ok(Self { lists, gaps }) } else { Err(Error::Corrupt("uses are missing")) }
     }
 
+    fn gaps_of(&self, list: &List) -> &[[u8; 2]] {
+        &self.gaps[list.start as usize..list.end as usize]
+    }
+
     fn mark(&self, places: impl Iterator<Item = usize> + Clone, bits: &mut [u64]) -> Result<()> {
         const OUTSIDE: Error = Error::Corrupt("a use lies outside its column");
         // Touching the lists first, in a loop whose branches do not wait for them, lets their cache misses overlap.
-        let firsts = places.clone().filter_map(|place| self.gaps.get(self.lists[place].start as usize));
-        std::hint::black_box(firsts.fold(0, |sum, gap| sum ^ gap[0]));
-        for list in places.map(|place| &self.lists[place]) {
+        let lists = places.map(|place| &self.lists[place]);
+        let lines = lists.clone().flat_map(|list| self.gaps_of(list).iter().step_by(CACHE_LINE_GAPS));
+        std::hint::black_box(lines.fold(0, |sum, gap| sum ^ gap[0]));
+        for list in lists {
             let mut row = list.first_row as usize;
             let Some(word) = bits.get_mut(row / 64) else { return Err(OUTSIDE) };
             *word |= 1 << (row % 64);
-            for gap in self.gaps[list.start as usize..list.end as usize].iter().map(|gap| u16::from_le_bytes(*gap)) {
+            for gap in self.gaps_of(list).iter().map(|gap| u16::from_le_bytes(*gap)) {
                 row += usize::from(gap);
                 let Some(word) = bits.get_mut(row / 64) else { return Err(OUTSIDE) };
                 *word |= u64::from(gap != FAR) << (row % 64);

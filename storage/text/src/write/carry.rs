@@ -45,7 +45,7 @@ impl Carrier {
         text.flush();
         for (page, within) in pages_of(rows.clone()) {
             let (bytes, chars) = (column.lengths(page, LengthUnit::Bytes)?, column.lengths(page, LengthUnit::Chars)?);
-            within.for_each(|row| text.facts.push_lengths(bytes[row] as u32, chars[row] as u32));
+            within.for_each(|row| text.facts.push_lengths(bytes.get(row), chars.get(row)));
         }
         for start in rows.clone().step_by(STEP_ROWS) {
             self.carry_codes(start..rows.end.min(start + STEP_ROWS), &mut text.draft)?;
