@@ -36,9 +36,11 @@ struct Numbering<T> {
     /// By number.
     values: Vec<T>,
     table: HashMap<T, u32>,
-    /// Repeats what `table` has for the values from `window_start` on.
+    /// The numbers of the values from `window_start` on.
     window: Vec<u32>,
     window_start: T,
+    /// Until the window moves, its values are not hashed. That may give each of them a second number, but no more.
+    has_moved: bool,
 }
 
 impl<T: Bits> Numbering<T> {
@@ -58,8 +60,11 @@ impl<T: Bits> Numbering<T> {
             let (mut window, start) = (std::mem::take(&mut self.window), self.window_start);
             let number = |&value: &T| {
                 let slot = &mut window[value.above(start)];
-                if *slot == UNSEEN {
+                if *slot == UNSEEN && self.has_moved {
                     *slot = self.number(value);
+                } else if *slot == UNSEEN {
+                    *slot = self.values.len() as u32;
+                    self.values.push(value);
                 }
                 *slot
             };
@@ -89,6 +94,7 @@ impl<T: Bits> Numbering<T> {
         match (reach(self.window_start), reach(low)) {
             (Some(span), _) => self.window.resize(self.window.len().max(span + 1), UNSEEN),
             (None, Some(span)) if span < values.len() => {
+                self.has_moved = !self.window.is_empty();
                 (self.window, self.window_start) = (vec![UNSEEN; span + 1], low)
             }
             _ => return false,

@@ -164,6 +164,22 @@ pub fn unpack_tiles<T: Word>(tiles: &[(i64, Plane<'_>)], groups: usize, step: T)
     out.into_flattened()
 }
 
+/// Like [`unpack`] for the values at `rows`. No load waits for another, so their cache misses overlap.
+#[multiversion(targets = "simd")]
+pub fn unpack_rows<T: Word>(plane: Plane<'_>, rows: &[u32], base: T, step: T) -> Vec<T> {
+    let (words, mut out) = (plane.words.as_flattened().as_chunks::<4>().0, vec![base; rows.len()]);
+    let Some(last) = words.len().checked_sub(1) else { return out };
+    // Where a value has no second word, its bits are masked out. Clamping spares a branch.
+    let (load, mask) = (|word: u32| u32::from_le_bytes(words[last.min(word as usize)]), low_bits(plane.width));
+    for (out, &row) in out.iter_mut().zip(rows) {
+        let bit = plane.first_bit + row / LANES as u32 * plane.width;
+        let (word, shift) = (bit / 32 * LANES as u32 + row % LANES as u32, bit % 32);
+        let value = ((load(word) >> shift) | ((load(word + LANES as u32) << 1) << (31 - shift))) & mask;
+        *out = base.plus(step.times(T::widen(value)));
+    }
+    out
+}
+
 /// Which values lie in `low..=low + span`.
 #[multiversion(targets = "simd")]
 pub fn match_range(plane: Plane<'_>, len: usize, low: u32, span: u32) -> Vec<u64> {

@@ -16,6 +16,11 @@ use super::{Cursor, Decoded, Malformed, put_signed, put_varint};
 const SAMPLE_LEN: usize = 128;
 const POSITION_BITS: usize = 13;
 
+/// When under one row in this many is wanted, fetching each beats decoding all.
+pub const SPARSE_RATIO: usize = 32;
+/// The same for a frame of one plane without exceptions, whose rows are fetched without a branch.
+const GATHER_RATIO: usize = 5;
+
 /// How a run of values would be stored.
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -247,8 +252,20 @@ impl<'a> Frame<'a> {
         values
     }
 
+    /// The values at `rows`.
+    pub fn select<T: Word>(&self, rows: &[u32]) -> Vec<T> {
+        if rows.len() * GATHER_RATIO < self.len && self.high.width() == 0 && self.exception_positions.is_empty() {
+            return bits::unpack_rows(self.low, rows, T::truncate(self.base), T::truncate(self.step as i64));
+        }
+        if rows.len() * SPARSE_RATIO < self.len {
+            return rows.iter().map(|&row| T::truncate(self.get(row as usize))).collect();
+        }
+        let values = self.decode();
+        rows.iter().map(|&row| values[row as usize]).collect()
+    }
+
     #[inline]
-    pub fn get(&self, index: usize) -> i64 {
+    fn get(&self, index: usize) -> i64 {
         let offset = u64::from(self.low.get(index)) | u64::from(self.high.get(index)) << 32;
         if offset == 0
             && let Ok(exception) = self.exception_positions.binary_search(&(index as u32))

@@ -11,7 +11,7 @@
 use multiversion::multiversion;
 
 use super::bits::{self, Word, width_of};
-use super::frame::{self, Frame, Shape};
+use super::frame::{self, Frame, SPARSE_RATIO, Shape};
 use super::ordinal::Float;
 use super::set::IntegerSet;
 use super::tiles::{Tiles, Tiling};
@@ -27,8 +27,6 @@ const TILES: u8 = 5;
 const NESTING_MAX: usize = 3;
 /// Below this length, a cleverer form cannot repay its header.
 const CHOICE_LEN_MIN: usize = 64;
-/// When under one row in this many is wanted, fetching each beats decoding all.
-pub const SPARSE_RATIO: usize = 32;
 /// Up to this many rows find their runs by a search each, and more by counting the ends before them.
 const RUN_SEARCHES_MAX: usize = 32;
 const POWERS_OF_TEN: [f64; 10] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
@@ -120,7 +118,7 @@ fn unscale(float: Float, scaled: i64, digits: usize) -> i64 {
 
 pub enum Integers<'a> {
     Constant { value: i64, len: usize },
-    Packed { frame: Frame<'a>, len: usize },
+    Packed(Frame<'a>),
     Tiles(Tiles<'a>),
     Runs { ends: Vec<u32>, values: Box<Integers<'a>> },
     Deltas { first: i64, differences: Frame<'a> },
@@ -135,7 +133,7 @@ impl<'a> Integers<'a> {
     fn parse_nested(cursor: &mut Cursor<'a>, len: usize, depth: usize) -> Decoded<Self> {
         let depth = depth.checked_sub(1).ok_or(Malformed("encodings nest too deeply"))?;
         Ok(match cursor.byte()? {
-            PACKED => Self::Packed { frame: Frame::parse(cursor, len)?, len },
+            PACKED => Self::Packed(Frame::parse(cursor, len)?),
             TILES => Self::Tiles(Tiles::parse(cursor, len)?),
             RUNS => {
                 let count = cursor.count(len)?;
@@ -159,7 +157,7 @@ impl<'a> Integers<'a> {
     pub fn decode<T: Word>(&self) -> Vec<T> {
         match self {
             Self::Constant { value, len } => vec![T::truncate(*value); *len],
-            Self::Packed { frame, .. } => frame.decode(),
+            Self::Packed(frame) => frame.decode(),
             Self::Tiles(tiles) => tiles.decode(),
             Self::Runs { ends, values } => expand_runs(ends, &values.decode()),
             Self::Deltas { first, differences } => {
@@ -181,9 +179,7 @@ impl<'a> Integers<'a> {
         let Some(rows) = rows else { return self.decode() };
         match self {
             Self::Constant { value, .. } => vec![T::truncate(*value); rows.len()],
-            Self::Packed { frame, len } if rows.len() * SPARSE_RATIO < *len => {
-                rows.iter().map(|&row| T::truncate(frame.get(row as usize))).collect()
-            }
+            Self::Packed(frame) => frame.select(rows),
             Self::Tiles(tiles) if rows.len() * SPARSE_RATIO < tiles.len() => {
                 rows.iter().map(|&row| T::truncate(tiles.get(row as usize))).collect()
             }
@@ -241,7 +237,7 @@ impl<'a> Integers<'a> {
     pub fn matches(&self, set: &IntegerSet) -> Vec<u64> {
         match self {
             Self::Constant { value, len } => vec![if set.contains(*value) { u64::MAX } else { 0 }; len.div_ceil(64)],
-            Self::Packed { frame, .. } => frame.matches(set),
+            Self::Packed(frame) => frame.matches(set),
             Self::Tiles(tiles) => tiles.matches(set),
             Self::Runs { ends, values } => {
                 let mut mask = bits::empty_mask(ends.last().map_or(0, |&len| len as usize));

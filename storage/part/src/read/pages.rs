@@ -8,7 +8,8 @@ use drumlin_text::TextReader;
 
 use super::values::select_nulls;
 use super::{StoredColumn, TextBlocks};
-use crate::encoding::integers::{Integers, SPARSE_RATIO};
+use crate::encoding::frame::SPARSE_RATIO;
+use crate::encoding::integers::Integers;
 use crate::encoding::ordinal::{self, Number};
 use crate::encoding::set::IntegerSet;
 use crate::encoding::{Cursor, Decoded, Malformed, bits, flat, strings};

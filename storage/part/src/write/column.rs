@@ -18,7 +18,7 @@ use crate::rows::{gather_nulls, take_rows};
 use crate::{Cancel, Result};
 
 /// Pages share a block until it has this size. A block costs one read, one checksum and one cache entry.
-const BLOCK_BYTES: usize = 8 << 10;
+const BLOCK_BYTES: usize = 4 << 10;
 
 /// What is the same for all columns of a segment.
 #[derive(Clone, Copy)]

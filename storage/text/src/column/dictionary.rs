@@ -218,12 +218,12 @@ impl Page {
         }
     }
 
-    /// The place of `text` in a sorted page.
-    pub fn position(&self, text: &[u8]) -> Option<usize> {
+    /// The place in a sorted page of the entry that `compare` finds equal.
+    pub fn position(&self, compare: impl Fn(&[u8]) -> std::cmp::Ordering) -> Option<usize> {
         let (mut low, mut high) = (0, self.len());
         while low < high {
             let middle = low.midpoint(high);
-            match self.entry(middle).ok()?.cmp(text) {
+            match compare(self.entry(middle).ok()?) {
                 std::cmp::Ordering::Less => low = middle + 1,
                 std::cmp::Ordering::Equal => return Some(middle),
                 std::cmp::Ordering::Greater => high = middle,

@@ -1,7 +1,7 @@
 //! The text index: for each token, the dictionary entries that hold it and the zones in which they are used.
 //!
 //! Entries are numbered across the three dictionaries, templates first. A zone is a granule, or a run of granules
-//! where a segment has more than 128. The tokens are a sorted dictionary, and each of its pages has a block of
+//! where a segment has more than 128. The tokens are a dictionary in [`token_order`], and each of its pages has a block of
 //! postings. Most tokens have a few entries, kept in that block as gaps. A longer list is a roaring bitmap in a block
 //! of its own.
 
@@ -25,6 +25,12 @@ pub(crate) type Zones = u128;
 
 /// A set with this many zones is stored as its bits, and a smaller one as a list.
 const ZONE_BITS_MIN: usize = size_of::<Zones>();
+
+/// Tokens without a digit come first. They are few and most searches are for them, so they should share few pages, and
+/// not lie scattered among the identifiers.
+pub(crate) fn token_order(token: &[u8]) -> (bool, &[u8]) {
+    (token.iter().any(u8::is_ascii_digit), token)
+}
 
 /// How many granules make a zone.
 pub(crate) fn granules_per_zone(rows: usize, granule_rows: usize) -> usize {
@@ -55,7 +61,7 @@ pub(crate) struct Occurrences {
 }
 
 impl IndexLayout {
-    /// `postings` are sorted by token.
+    /// `postings` are in [`token_order`].
     pub fn write(out: &mut BlockWriter, tokenizer: Tokenizer, postings: &[Posting]) -> Result<Self> {
         let total_bytes = postings.iter().map(|posting| posting.token.len() + 1).sum();
         let tokens = DictionaryLayout::write(out, postings.len(), total_bytes, true, |code| postings[code].token)?;
@@ -90,8 +96,9 @@ impl IndexLayout {
                 }
                 continue;
             };
-            if let Some(page) = self.pages.partition_point(|(first, _)| &first[..] <= token).checked_sub(1)
-                && let Some(place) = self.tokens.page(column, page)?.position(token)
+            let compare = |other: &[u8]| token_order(other).cmp(&token_order(token));
+            if let Some(page) = self.pages.partition_point(|(first, _)| compare(first).is_le()).checked_sub(1)
+                && let Some(place) = self.tokens.page(column, page)?.position(compare)
             {
                 add(page, place)?;
             }

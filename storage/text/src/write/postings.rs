@@ -6,7 +6,7 @@ use super::arrange::{EntryList, Member};
 use super::interner::Interner;
 use crate::column::KINDS;
 use crate::column::codec::BlockWriter;
-use crate::column::index::{IndexLayout, Posting, Zones};
+use crate::column::index::{IndexLayout, Posting, Zones, token_order};
 use crate::tokenizer::for_each_alphanumeric_run;
 use crate::{Error, Result, Tokenizer};
 
@@ -124,13 +124,14 @@ impl TokenUses {
     }
 }
 
-/// The codes of `tokens` in the order of their text.
+/// The codes of `tokens` in [`token_order`].
 fn sorted_codes(tokens: &Interner) -> impl Iterator<Item = u32> {
-    // Twelve leading bytes above the code decide nearly every comparison within one integer.
+    // Eleven leading bytes above the code decide nearly every comparison within one integer.
     let key = |code: u32| {
-        let (token, mut bytes) = (tokens.get(code), [0; 16]);
-        let length = token.len().min(12);
-        bytes[..length].copy_from_slice(&token[..length]);
+        let ((has_digit, token), mut bytes) = (token_order(tokens.get(code)), [0; 16]);
+        let length = token.len().min(11);
+        bytes[0] = has_digit.into();
+        bytes[1..=length].copy_from_slice(&token[..length]);
         u128::from_be_bytes(bytes) | u128::from(code)
     };
     let mut keys: Vec<u128> = (0..tokens.len() as u32).map(key).collect();
