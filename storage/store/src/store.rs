@@ -164,8 +164,7 @@ impl Store {
     ) -> Result<ClientLock> {
         let mut locks = Locks::new(&self.shared, Some(client));
         locks.timeout = timeout;
-        locks.lock(lock, mode).await?;
-        Ok(ClientLock(locks))
+        locks.lock_for_client(lock, mode).await
     }
 
     /// The clients whose locks `client` waits for.

@@ -24,7 +24,7 @@ use crate::{ClientId, Error, Result, RowSet, TableData, TableId};
 const BYTES_PER_KEY: usize = 40;
 const FEW_KEYS_BYTES: usize = 1 << 20;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Lock {
     Table(TableId),
     Name(Vec<u8>),
@@ -36,7 +36,7 @@ pub enum Lock {
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LockMode {
     Shared,
     Exclusive,
@@ -57,7 +57,28 @@ impl Hold {
 }
 
 /// A lock outside of any transaction. Dropping it releases the lock.
-pub struct ClientLock(#[expect(dead_code, reason = "it is held for its drop")] pub(crate) Locks);
+pub struct ClientLock {
+    table: Arc<LockTable>,
+    holder: HolderId,
+    held: (Lock, LockMode),
+}
+
+impl Drop for ClientLock {
+    fn drop(&mut self) {
+        let mut holders = self.table.holders.lock();
+        let Some(holder) = holders.get_mut(&self.holder) else { return };
+        match holder.client_locks.get_mut(&self.held) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => {
+                holder.client_locks.remove(&self.held);
+                if holder.client_locks.is_empty() {
+                    holders.remove(&self.holder);
+                }
+                self.table.wake_waiters(&mut holders, self.holder);
+            }
+        }
+    }
+}
 
 type HeldRows = BTreeMap<(TableId, Hold), Arc<RowSet>>;
 type HolderId = u64;
@@ -75,6 +96,8 @@ struct Holder {
     /// The holders of one client never wait for each other, and count as one in a deadlock.
     client: Option<ClientId>,
     named: Vec<(Lock, LockMode)>,
+    /// How often each [`ClientLock`] is held. One holder has all those of a client, so thousands slow no request.
+    client_locks: HashMap<(Lock, LockMode), usize>,
     rows: HeldRows,
     /// Each key with the epoch in which it was claimed.
     keys: HashMap<KeyHash, u32>,
@@ -106,6 +129,12 @@ impl Holder {
 
     fn deletes_any(&mut self, table: TableId, newest: &TableData, rows: &RowSet) -> bool {
         self.holds_any(table, newest, rows, |hold| hold == Hold::Deleted)
+    }
+
+    fn has_client_lock_against(&self, lock: &Lock, mode: LockMode) -> bool {
+        let has = |held_mode| self.client_locks.contains_key(&(lock.clone(), held_mode));
+        !self.client_locks.is_empty()
+            && (has(LockMode::Exclusive) || (mode == LockMode::Exclusive && has(LockMode::Shared)))
     }
 
     fn is_with(&self, other: &Self) -> bool {
@@ -180,11 +209,25 @@ impl Locks {
             let lines_up = mode == LockMode::Shared && me.named.is_empty() && matches!(lock, Lock::Table(_));
             let blocks = |_: &Holder, other: &mut Holder| {
                 other.named.iter().any(|(held, held_mode)| *held == lock && mode.max(*held_mode) == LockMode::Exclusive)
+                    || other.has_client_lock_against(&lock, mode)
                     || (lines_up && other.awaited_exclusive.as_ref() == Some(&lock))
             };
             Ok(attempt(me, others, blocks, |me| me.named.push((lock.clone(), mode))))
         })
         .await
+    }
+
+    /// Takes a lock, and hands it to the holder of the client's other locks outside of transactions.
+    pub async fn lock_for_client(mut self, lock: Lock, mode: LockMode) -> Result<ClientLock> {
+        self.lock(lock.clone(), mode).await?;
+        let (table, client, held) = (self.table.clone(), self.client, (lock, mode));
+        let mut holders = table.holders.lock();
+        let found = holders.iter().find(|(_, holder)| holder.client == client && !holder.client_locks.is_empty());
+        let id = found.map_or_else(|| table.next_holder.fetch_add(1, Ordering::Relaxed), |(id, _)| *id);
+        let holder = holders.entry(id).or_insert_with(|| Holder { client, ..Holder::default() });
+        *holder.client_locks.entry(held.clone()).or_default() += 1;
+        drop(holders);
+        Ok(ClientLock { table, holder: id, held })
     }
 
     pub(super) async fn lock_rows(
