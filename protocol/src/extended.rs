@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use bytes::Bytes;
 use drumlin_engine::{Outcome, Prepared, TransactionStatus, aborted};
-use drumlin_types::{ColumnReader, Error, Format, Result, Type, bail, error};
+use drumlin_types::{ColumnReader, Error, Format, Result, Type, bail, error, utf8};
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
     Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended,
@@ -19,7 +19,7 @@ use pgwire::messages::extendedquery::{
 use crate::connection::Connection;
 use crate::limits::PORTALS_MAX;
 use crate::rows::{Formats, RowWriter};
-use crate::socket::{Step, utf8};
+use crate::socket::Step;
 
 /// The portals of the current transaction, by name. The unnamed one is "".
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use drumlin_types::{Error, error, require_memory};
+use drumlin_types::{Error, error, require_memory, utf8};
 use pgwire::error::PgWireError;
 use pgwire::messages::extendedquery::MESSAGE_TYPE_BYTE_PARSE;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
@@ -230,16 +230,6 @@ fn statement_text(kind: u8, body: &[u8]) -> &[u8] {
         _ => None,
     }
     .unwrap_or_default()
-}
-
-/// Text as PostgreSQL allows it: UTF-8 without zero bytes.
-pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, Error> {
-    let bad_byte = match simdutf8::compat::from_utf8(bytes) {
-        Ok(text) if !bytes.contains(&0) => return Ok(text),
-        Ok(_) => 0,
-        Err(cause) => bytes[cause.valid_up_to()],
-    };
-    Err(error!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": 0x{bad_byte:02x}"))
 }
 
 fn report_fields(severity: &str, report: &Error) -> Vec<(u8, String)> {

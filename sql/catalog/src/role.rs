@@ -72,4 +72,9 @@ impl Role {
     pub fn is_predefined(&self) -> bool {
         PREDEFINED_ROLES.iter().any(|(oid, _)| *oid == self.oid)
     }
+
+    /// Whether it holds `ADMIN OPTION` on `role` itself, and not through another role.
+    pub fn administers(&self, role: Oid) -> bool {
+        self.member_of.iter().any(|membership| membership.role == role && membership.admin)
+    }
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use drumlin_types::{Error, Result, error};
+use drumlin_types::{Error, Result, error, into_utf8};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 /// About what a token takes by the time that its statement is parsed and bound.
@@ -286,8 +286,7 @@ impl<'a> Lexer<'a> {
                 break;
             }
         }
-        let text = String::from_utf8(bytes).ok().filter(|text| !has_escapes || !text.contains('\0'));
-        text.ok_or_else(|| error!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\""))
+        into_utf8(bytes)
     }
 
     /// Two strings with a line break between them are one. If so, moves into the second.

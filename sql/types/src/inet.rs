@@ -55,9 +55,12 @@ impl Inet {
     pub fn parse(text: &str, ty: &Type) -> Result<Self> {
         let parse = || {
             let Some((address, prefix)) = text.split_once('/') else { return text.parse().ok().map(Self::host) };
-            // A network may leave out its last octets.
-            let address = (0..4).find_map(|missing| format!("{address}{}", ".0".repeat(missing)).parse().ok())?;
-            Some(Self { address, prefix: prefix.parse().ok()? }).filter(|inet| inet.prefix <= inet.width())
+            // A network may leave out its last octets. Only a `cidr` may leave out one that is wholly in the prefix.
+            let padded = |missing: usize| Some((format!("{address}{}", ".0".repeat(missing)).parse().ok()?, missing));
+            let (address, missing) = (0..4).find_map(padded)?;
+            let inet = Self { address, prefix: prefix.parse().ok()? };
+            let spells_prefix = usize::from(inet.prefix / 8) + missing <= usize::from(inet.width() / 8);
+            (inet.prefix <= inet.width() && (spells_prefix || *ty == Type::Cidr)).then_some(inet)
         };
         parse().ok_or_else(|| invalid_text(ty.short_name(), text))?.fit(ty)
     }

@@ -32,6 +32,7 @@ mod sql_state;
 mod table;
 #[cfg(test)]
 mod tests;
+mod utf8;
 mod zero;
 
 pub use cast::{cast, cast_is_free, cast_is_stable};
@@ -51,4 +52,5 @@ pub use memory::require_memory;
 pub use names::NAME_BYTES_MAX;
 pub use sql_state::SqlState;
 pub use table::{Category, TYPES, TypeInfo};
+pub use utf8::{into_utf8, utf8, utf8_or_offset};
 pub use zero::zero_value;

@@ -13,7 +13,7 @@ use sqlparser::ast;
 
 use super::columns::check_storable;
 use super::draft::Draft;
-use super::{create_table, drop, sequences, skip_or_fail};
+use super::{create_table, drop, indexes, sequences, skip_or_fail};
 use crate::context::StatementContext;
 use crate::plan::Parameters;
 use crate::table::RowBinder;
@@ -31,7 +31,8 @@ pub(super) async fn add(
     }
     draft.declare_column(definition)?;
     definition.value.iter().try_for_each(|value| draft.set_value(name, value))?;
-    definition.constraints.iter().try_for_each(|constraint| draft.add_constraint(constraint))?;
+    let constraints = indexes::without_repeated_keys(definition.constraints.clone());
+    constraints.iter().try_for_each(|constraint| draft.add_constraint(constraint))?;
     place.iter().try_for_each(|place| draft.move_column(name, place))?;
     draft.check_column_values()?;
 
@@ -181,6 +182,17 @@ async fn set_type(
         bail!(UNDEFINED_OBJECT, "type \"{data_type}\" does not exist");
     }
     let has_engine = draft.has_engine();
+    // ClickHouse allows it, and leaves the computed values as they are.
+    for other in draft.relation.columns.iter().filter(|_| !has_engine) {
+        if let Some(ColumnValue::Generated(expression)) = &other.value
+            && expression.mentions(&draft.relation.name, name)?
+        {
+            let refusal = error!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a generated column");
+            return Err(
+                refusal.with_detail(format!("Column \"{name}\" is used by generated column \"{}\".", other.name))
+            );
+        }
+    }
     let column = draft.column_mut(name)?;
     column.low_cardinality = declared.low_cardinality;
     if has_engine && column.nulls != Nulls::Refused {

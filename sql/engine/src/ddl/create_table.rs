@@ -129,26 +129,28 @@ impl Draft {
             .primary_key
             .clone()
             .map(|key| Constraint { name: None, kind: ConstraintKind::PrimaryKey(key) });
-        let mut constraints: Vec<&Constraint> = trailing_key.iter().collect();
+        let mut constraints: Vec<Constraint> = trailing_key.into_iter().collect();
         for element in &table.elements {
             match element {
                 TableElement::Column(column) => {
                     column.value.iter().try_for_each(|value| self.set_value(&column.name, value))?;
-                    constraints.extend(&column.constraints);
+                    constraints.extend_from_slice(&column.constraints);
                 }
-                TableElement::Constraint(constraint) => constraints.push(constraint),
+                TableElement::Constraint(constraint) => constraints.push(constraint.clone()),
                 TableElement::Like { .. } | TableElement::Index(_) => {}
             }
         }
         let mut key_prefix: Option<Vec<KeyPart>> = None;
-        for constraint in constraints {
-            match &constraint.kind {
-                ConstraintKind::PrimaryKey(parts) if self.has_engine() => {
-                    key_prefix.get_or_insert_default().extend_from_slice(parts)
-                }
-                _ => self.add_constraint(constraint)?,
+        constraints.retain(|constraint| match &constraint.kind {
+            ConstraintKind::PrimaryKey(parts) if self.has_engine() => {
+                key_prefix.get_or_insert_default().extend_from_slice(parts);
+                false
             }
-        }
+            _ => true,
+        });
+        indexes::without_repeated_keys(constraints)
+            .iter()
+            .try_for_each(|constraint| self.add_constraint(constraint))?;
         self.set_storage(&table.storage, key_prefix.as_deref())?;
         for element in &table.elements {
             if let TableElement::Index(index) = element {

@@ -1,5 +1,7 @@
 //! A draft's indexes and constraints, in both dialects.
 
+use std::collections::HashMap;
+
 use drumlin_catalog::{Check, Index, IndexOrder, IndexOrigin, IndexPredicate, KeyConstraint, KeyPart, Nulls, Term};
 use drumlin_part::IndexKind;
 use drumlin_syntax::{self as syntax, Constraint, ConstraintKind, Expression, PostgresIndex, SkipIndex};
@@ -153,12 +155,8 @@ impl Draft {
                 self.add_unique_key(Some(constraint.name.as_ref().unwrap_or(index).clone()), &columns, *primary)
             }
             ConstraintKind::PrimaryKey(parts) => {
-                let column = |part: &syntax::KeyPart| {
-                    if let syntax::KeyPart::Plain(column) = part { column.as_column() } else { None }
-                };
                 let columns =
-                    parts.iter().map(column).collect::<Option<Vec<_>>>().filter(|columns| !columns.is_empty());
-                let columns = columns.ok_or_else(|| error!(SYNTAX_ERROR, "a primary key is a list of columns"))?;
+                    key_columns(parts).ok_or_else(|| error!(SYNTAX_ERROR, "a primary key is a list of columns"))?;
                 self.add_unique_key(constraint.name.clone(), &columns, true)
             }
             ConstraintKind::Check { condition, not_valid } => {
@@ -215,6 +213,33 @@ impl Draft {
         let constraint = Some(KeyConstraint { oid: self.new_oid(), primary, comment: None });
         self.push_index(Index { constraint, ..self.new_index(name, terms, IndexKind::Unique, origin) })
     }
+}
+
+/// `None` unless the key is a list of columns.
+fn key_columns(parts: &[syntax::KeyPart]) -> Option<Vec<String>> {
+    let column =
+        |part: &syntax::KeyPart| if let syntax::KeyPart::Plain(column) = part { column.as_column() } else { None };
+    parts.iter().map(column).collect::<Option<Vec<_>>>().filter(|columns| !columns.is_empty())
+}
+
+/// Leaves out each `UNIQUE` that repeats the primary key or an earlier one. A key without a name takes that of its repeat.
+pub(super) fn without_repeated_keys(mut constraints: Vec<Constraint>) -> Vec<Constraint> {
+    let mut places = HashMap::new();
+    for (place, constraint) in constraints.iter().enumerate() {
+        if let ConstraintKind::PrimaryKey(parts) = &constraint.kind {
+            places.extend(key_columns(parts).map(|columns| (columns, place)));
+        }
+    }
+    let mut is_kept = vec![true; constraints.len()];
+    for (place, is_kept) in is_kept.iter_mut().enumerate() {
+        let ConstraintKind::Unique(columns) = &constraints[place].kind else { continue };
+        let first = *places.entry(columns.clone()).or_insert(place);
+        *is_kept = first == place;
+        if constraints[first].name.is_none() {
+            constraints[first].name = constraints[place].name.clone();
+        }
+    }
+    constraints.into_iter().zip(is_kept).filter_map(|(constraint, is_kept)| is_kept.then_some(constraint)).collect()
 }
 
 fn is_text_array(ty: &Type) -> bool {

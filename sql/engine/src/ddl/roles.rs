@@ -56,10 +56,7 @@ fn current_role(scope: &Scope) -> Result<&Arc<Role>> {
 }
 
 fn has_admin_option(scope: &Scope, role: &Role) -> bool {
-    let administers = |member: &Arc<Role>| {
-        scope.authority.acts_as(member.oid)
-            && member.member_of.iter().any(|membership| membership.role == role.oid && membership.admin)
-    };
+    let administers = |member: &Arc<Role>| scope.authority.acts_as(member.oid) && member.administers(role.oid);
     scope.authority.is_superuser || (!role.superuser && scope.catalog.roles().any(administers))
 }
 
@@ -152,7 +149,8 @@ pub(super) async fn create(cx: &mut StatementContext, statement: &CreateRole) ->
         (&itself, &statement.members, false),
         (&itself, &statement.admins, true),
     ] {
-        grant(cx, &GrantRoles { revoke: false, admin_option, roles: roles.clone(), members: members.clone() }).await?;
+        let (roles, members) = (roles.clone(), members.clone());
+        grant(cx, &GrantRoles { revoke: false, admin_option, roles, members, grantor: None }).await?;
     }
     Ok(())
 }
@@ -169,9 +167,31 @@ pub(super) async fn alter(cx: &mut StatementContext, statement: &AlterRole) -> R
     cx.save(role)
 }
 
+/// The role in whose name `role` is granted. A superuser may name any, so that another server's dump can be restored.
+fn grantor_of(scope: &Scope, role: Oid, named: Option<Oid>) -> Result<Oid> {
+    let authority = &scope.authority;
+    if authority.is_superuser {
+        return Ok(named.unwrap_or(FIRST_SUPERUSER));
+    }
+    let may_grant =
+        |oid: &Oid| authority.acts_as(*oid) && scope.catalog.role(*oid).is_some_and(|it| it.administers(role));
+    let grantor = match named {
+        Some(named) => Some(named).filter(may_grant),
+        None => std::iter::once(authority.role).chain(scope.catalog.roles().map(|it| it.oid)).find(may_grant),
+    };
+    grantor.ok_or_else(|| {
+        let name = scope.role_name(named.unwrap_or(authority.role));
+        error!(INSUFFICIENT_PRIVILEGE, "permission denied to grant privileges as role \"{name}\"")
+    })
+}
+
 pub(super) async fn grant(cx: &mut StatementContext, statement: &GrantRoles) -> Result<()> {
     // Two grants that are each harmless could close a cycle together.
     cx.lock_name(ROLE_NAMES, "").await?;
+    let named_grantor = match &statement.grantor {
+        Some(name) => Some(lock_role(cx, name, false).await?),
+        None => None,
+    };
     for (role, member) in itertools::iproduct!(&statement.roles, &statement.members) {
         let (role, member) = (lock_role(cx, role, false).await?, lock_role(cx, member, false).await?);
         let scope = cx.scope.clone();
@@ -179,6 +199,7 @@ pub(super) async fn grant(cx: &mut StatementContext, statement: &GrantRoles) -> 
         if role == DATABASE_OWNER || !scope.catalog.role(role).is_some_and(|role| has_admin_option(&scope, role)) {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied to grant or revoke role \"{role_name}\"");
         }
+        let grantor = grantor_of(&scope, role, named_grantor)?;
         let mut member = edit(cx, member).await?;
         let existing = member.member_of.iter().position(|membership| membership.role == role && membership.usable);
         match existing {
@@ -190,12 +211,7 @@ pub(super) async fn grant(cx: &mut StatementContext, statement: &GrantRoles) -> 
                 if scope.catalog.groups_of(role, |_, _| true).contains(&member.oid) {
                     bail!(INVALID_GRANT_OPERATION, "role \"{role_name}\" is a member of role \"{}\"", member.name);
                 }
-                member.member_of.push(Membership {
-                    role,
-                    grantor: scope.authority.role,
-                    admin: statement.admin_option,
-                    usable: true,
-                });
+                member.member_of.push(Membership { role, grantor, admin: statement.admin_option, usable: true });
             }
             _ => {}
         }

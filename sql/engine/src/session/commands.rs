@@ -11,6 +11,7 @@ use sqlparser::ast;
 
 use super::{Prepared, Session};
 use crate::activity::Activity;
+use crate::handle::Severity;
 use crate::namespace::Namespace;
 use crate::outcome::{Outcome, Rows};
 use crate::plan::Parameters;
@@ -39,6 +40,7 @@ impl Session {
         parameters: Parameters,
         activity: &Arc<Activity>,
     ) -> Result<Outcome> {
+        self.warn_outside_block(command, statement);
         let tag = match command {
             SessionCommand::Set { assignments, local } => {
                 let catalog = self.catalog_for_settings(activity).await?;
@@ -98,6 +100,21 @@ impl Session {
             SessionCommand::Unlisten => "UNLISTEN",
         };
         Ok(Outcome::Command(tag.to_owned()))
+    }
+
+    /// What lasts only for the transaction has no effect in a statement that is a transaction of its own.
+    fn warn_outside_block(&self, command: &SessionCommand, statement: &Statement) {
+        let name = match command {
+            SessionCommand::Set { local: true, .. } => "SET LOCAL",
+            SessionCommand::SetTransaction(_) => "SET TRANSACTION",
+            SessionCommand::SetConstraints => "SET CONSTRAINTS",
+            _ => return,
+        };
+        if !statement.has_company()
+            && let Err(warning) = self.transactions.require_block(name)
+        {
+            self.handle.notify(Severity::Warning, warning);
+        }
     }
 
     /// The catalog in which SET looks roles up. SET takes no snapshot, so that isolation can still be chosen after it.

@@ -7,7 +7,7 @@ use arrow::datatypes::IntervalMonthDayNano;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::{Case, Expr};
 use drumlin_types::datetime::Interval;
-use drumlin_types::{DECIMAL_DIGITS_MAX, Result, Type};
+use drumlin_types::{DECIMAL_DIGITS_MAX, Result, Type, into_utf8};
 use num_traits::{Float, PrimInt};
 
 use super::best::best;
@@ -121,7 +121,11 @@ pub(crate) fn sum_state(ty: &Type) -> State {
 fn average(a: &Aggregation) -> Result<Typed> {
     let value = a.arg(0);
     let (total, count) = match value.ty {
-        Type::Real | Type::Double => (sum(a, value.cast_to(&Type::Double)?)?, Type::Double),
+        Type::Real | Type::Double => {
+            // PostgreSQL's sum for a mean starts from 0, so it is never -0.
+            let from_zero = Function::new("plus_zero", |c| c.map1(|total: f64| total + 0.0));
+            (from_zero.call([sum(a, value.cast_to(&Type::Double)?)?], Type::Double), Type::Double)
+        }
         Type::Interval => (sum(a, value)?, Type::Double),
         _ => (sum(a, value)?.cast_to(&Type::NUMERIC)?, Type::NUMERIC),
     };
@@ -211,7 +215,7 @@ pub(super) fn string_agg(a: &Aggregation) -> Result<Typed> {
         };
         match c.result_type() {
             Type::Bytea => c.map_rows(joined),
-            _ => c.map_rows(|row| joined(row).map(|bytes| crate::string::utf8(bytes?))),
+            _ => c.map_rows(|row| joined(row).map(|bytes| into_utf8(bytes?))),
         }
     });
     Ok(join.called_on_null().call(args, ty))

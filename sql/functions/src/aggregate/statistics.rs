@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::logical_expr::EmitTo;
 use drumlin_types::numeric::{Numeric, NumericBuilder, NumericColumn};
-use drumlin_types::{Result, Type};
+use drumlin_types::{Result, Type, bail};
 
 use super::reduce::build;
 use super::standard::sum;
@@ -127,8 +127,8 @@ struct Moments {
 
 impl Moments {
     /// Youngs and Cramer's update, which unlike a sum of squares does not cancel.
-    fn add(&mut self, x: f64, y: f64) {
-        let before = self.n;
+    fn add(&mut self, x: f64, y: f64) -> Result<()> {
+        let (before, addends) = (self.n, [(self.x, x), (self.y, y)]);
         (self.n, self.x, self.y) = (before + 1.0, self.x + x, self.y + y);
         // An infinite value makes its deviation NaN, even in the first row.
         let (dx, dy) = (x * self.n - self.x, y * self.n - self.y);
@@ -136,9 +136,11 @@ impl Moments {
         self.xx += dx * dx / divisor;
         self.yy += dy * dy / divisor;
         self.xy += dx * dy / divisor;
+        self.check_overflow(addends)
     }
 
-    fn merge(&mut self, other: Moments) {
+    fn merge(&mut self, other: Moments) -> Result<()> {
+        let addends = [(self.x, other.x), (self.y, other.y)];
         if self.n > 0.0 && other.n > 0.0 {
             let (dx, dy) = (self.x / self.n - other.x / other.n, self.y / self.n - other.y / other.n);
             let weight = self.n * other.n / (self.n + other.n);
@@ -147,6 +149,19 @@ impl Moments {
         }
         (self.n, self.x, self.y) = (self.n + other.n, self.x + other.x, self.y + other.y);
         (self.xx, self.yy, self.xy) = (self.xx + other.xx, self.yy + other.yy, self.xy + other.xy);
+        self.check_overflow(addends)
+    }
+
+    /// `addends` are what the sums of x and y were just made of. Only an infinite one excuses an infinite result.
+    #[inline]
+    fn check_overflow(&self, addends: [(f64, f64); 2]) -> Result<()> {
+        let overflows = |sum: f64, squares: f64, (a, b): (f64, f64)| {
+            (sum.is_infinite() || squares.is_infinite()) && a.is_finite() && b.is_finite()
+        };
+        if overflows(self.x, self.xx, addends[0]) || overflows(self.y, self.yy, addends[1]) {
+            bail!(NUMERIC_VALUE_OUT_OF_RANGE, "value out of range: overflow");
+        }
+        Ok(())
     }
 }
 
@@ -164,7 +179,7 @@ impl Accumulate for GroupMoments {
         self.groups.resize(group_count, Moments::default());
         let [x, y] = [0, 1].map(|index| inputs[index].as_primitive::<Float64Type>());
         for (row, &group) in groups.iter().enumerate().filter(|(row, _)| x.is_valid(*row) && y.is_valid(*row)) {
-            self.groups[group].add(x.value(row), y.value(row));
+            self.groups[group].add(x.value(row), y.value(row))?;
         }
         Ok(())
     }
@@ -174,7 +189,7 @@ impl Accumulate for GroupMoments {
         let columns: [_; 6] = std::array::from_fn(|index| states[index].as_primitive::<Float64Type>());
         for (row, &group) in groups.iter().enumerate() {
             let [n, x, y, xx, yy, xy] = columns.map(|column| column.value(row));
-            self.groups[group].merge(Moments { n, x, y, xx, yy, xy });
+            self.groups[group].merge(Moments { n, x, y, xx, yy, xy })?;
         }
         Ok(())
     }

@@ -129,12 +129,14 @@ fn slice(array: Typed, subscripts: Vec<Subscript>) -> Result<Typed> {
 fn slice_dimension(c: &Call, lists: &ListArray, rows: &[Option<usize>], bounds: usize) -> Result<ArrayRef> {
     let (lows, highs, lower) = (c.column::<i32>(bounds)?, c.column::<i32>(bounds + 1)?, lower_bound(c.arg_type(0)));
     let (mut shape, mut kept, mut item_rows) = (ListShape::new(rows.len()), Vec::new(), Vec::new());
+    // More subscripts than dimensions select nothing.
+    let has_too_many = bounds + 2 < c.arity() && lists.values().as_list_opt::<i32>().is_none();
     for (list, row) in rows.iter().enumerate() {
         let Some(row) = *row else {
             shape.push_null();
             continue;
         };
-        let (start, length) = (lists.value_offsets()[list], lists.value_length(list));
+        let (start, length) = (lists.value_offsets()[list], if has_too_many { 0 } else { lists.value_length(list) });
         let offset = |bound: i32| (start + bound.saturating_sub(lower).clamp(0, length)) as usize;
         let items = offset(lows.get(row))..offset(highs.get(row).saturating_add(1));
         shape.push(items.len())?;

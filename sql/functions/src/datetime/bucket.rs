@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use drumlin_types::datetime::{
-    Civil, DAY, HOUR, Interval, MINUTE, SECOND, ZoneClock, checked_timestamp, date_of, is_finite,
+    Civil, DAY, HOUR, Interval, MINUTE, SECOND, TIMESTAMP_MIN, ZoneClock, checked_timestamp, date_of, is_finite,
 };
 use drumlin_types::{Result, Type, Zone, bail};
 
@@ -119,7 +119,12 @@ impl Bucket {
     fn apply(self, c: &Call, argument: usize, zone: Zone) -> Result<ArrayRef> {
         let times = c.array(argument)?;
         let starts = self.starts(times.as_primitive::<TimestampMicrosecondType>().values(), zone);
-        Ok(Arc::new(TimestampMicrosecondArray::new(starts.into(), c.nulls()).with_data_type(c.result_type().arrow())))
+        let starts = TimestampMicrosecondArray::new(starts.into(), c.nulls());
+        // The first pass has no branches, and also sees what lies under NULLs.
+        if starts.values().iter().fold(false, |found, start| found | (*start < TIMESTAMP_MIN)) {
+            starts.iter().flatten().try_for_each(|start| checked_start(start).map(|_| ()))?;
+        }
+        Ok(Arc::new(starts.with_data_type(c.result_type().arrow())))
     }
 
     /// The start of each time's span in the zone of its type, as a value of type `ty`.
@@ -132,6 +137,11 @@ impl Bucket {
     pub fn call_without_zone(self, name: &str, time: Typed, ty: Type) -> Typed {
         Function::new(name, move |c| self.apply(c, 0, Zone::UTC)).monotonic().call([time], ty)
     }
+}
+
+/// A span can start before the first timestamp.
+fn checked_start(start: i64) -> Result<i64> {
+    if is_finite(start) { checked_timestamp(Some(start)) } else { Ok(start) }
 }
 
 /// Multiplies by the step's reciprocal, which is several times faster than dividing.
@@ -162,7 +172,7 @@ pub(super) fn register(r: &mut Registry) {
         }
         let mut clock = named_clocks();
         c.map3(|unit: &str, instant: i64, zone: &str| -> Result<i64> {
-            Ok(Bucket::of_unit(unit, c.result_type())?.start_in_zone(instant, clock.get(zone)?))
+            checked_start(Bucket::of_unit(unit, c.result_type())?.start_in_zone(instant, clock.get(zone)?))
         })
     });
     r.function("date_trunc(text, interval) -> interval", |c| c.map2(truncate_interval));
@@ -180,7 +190,7 @@ pub(super) fn truncate(unit: Typed, time: Typed) -> Result<Typed> {
         }
         let mut clock = zone_of(c, 1).clock();
         c.map2(|unit: &str, time: i64| {
-            Bucket::of_unit(unit, c.result_type()).map(|bucket| bucket.start_in_zone(time, &mut clock))
+            checked_start(Bucket::of_unit(unit, c.result_type())?.start_in_zone(time, &mut clock))
         })
     });
     Ok(zoned(function, &ty).call([unit, time], ty))

@@ -2,12 +2,11 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use drumlin_types::{Error, Result, Type, bail, error};
+use drumlin_types::{Error, Result, Type, bail, error, into_utf8};
 use itertools::Itertools;
 use memchr::memmem;
 
 use super::edit::{overlay_ranges, substring_range};
-use super::utf8;
 use crate::arithmetic::Wide;
 use crate::{Registry, Typed, scalar};
 
@@ -89,8 +88,8 @@ pub(super) fn register(r: &mut Registry) {
     r.function("decode(text, text) -> bytea", |c| c.map2(decode));
     r.function("convert_from(bytea, name) -> text", |c| {
         c.map2(|bytes: &[u8], encoding: &str| match is_latin1(encoding)? {
-            true => utf8(from_latin1(bytes).into_bytes()),
-            false => utf8(bytes.to_vec()),
+            true => into_utf8(from_latin1(bytes).into_bytes()),
+            false => into_utf8(bytes.to_vec()),
         })
     });
     r.function("convert_to(text, name) -> bytea", |c| {
@@ -135,7 +134,7 @@ pub(super) fn register(r: &mut Registry) {
         });
     }
     r.function("tryBase64Decode(text) -> text", |c| {
-        c.map1(|text: &str| decode(text, "base64").and_then(utf8).unwrap_or_default())
+        c.map1(|text: &str| decode(text, "base64").and_then(into_utf8).unwrap_or_default())
     });
 }
 

@@ -1,8 +1,6 @@
 //! Putting values together as text, and quoting.
 
-use drumlin_types::{ColumnWriter, Result, Type, bail, cast_is_stable, error};
-
-use super::utf8;
+use drumlin_types::{ColumnWriter, Result, Type, bail, cast_is_stable, error, into_utf8};
 
 use crate::{Call, Function, Registry, Typed, operator, scalar};
 
@@ -79,7 +77,7 @@ pub(crate) fn output_text(value: Typed) -> Result<Typed> {
         c.map_rows(|row| {
             let mut bytes = Vec::new();
             writer.write(row, &mut bytes);
-            utf8(bytes)
+            into_utf8(bytes)
         })
     });
     let function = if cast_is_stable(&value.ty, &Type::Text) { function.stable() } else { function };

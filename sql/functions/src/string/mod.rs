@@ -13,8 +13,6 @@ mod url;
 
 use std::ops::Range;
 
-use drumlin_types::{Result, error};
-
 pub(crate) use self::format::output_text;
 pub use self::format::quote_identifier;
 pub(crate) use self::predicate::{declare_predicate, text_error, text_of};
@@ -30,14 +28,6 @@ pub(crate) fn register(r: &mut Registry) {
     readable::register(r);
     unicode::register(r);
     url::register(r);
-}
-
-/// Bytes as text, which holds valid UTF-8 and no NUL.
-pub(crate) fn utf8(bytes: Vec<u8>) -> Result<String> {
-    let invalid =
-        |byte: u8| error!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": {byte:#04x}");
-    let text = String::from_utf8(bytes).map_err(|error| invalid(error.as_bytes()[error.utf8_error().valid_up_to()]))?;
-    if text.contains('\0') { Err(invalid(0)) } else { Ok(text) }
 }
 
 /// Where the character with this number from 0 starts, or the end of the text.

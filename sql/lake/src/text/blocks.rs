@@ -1,7 +1,7 @@
 //! Cuts a text file into blocks of whole rows, which can then be parsed in parallel.
 
 use drumlin_types::{Error, Result, SqlState};
-use memchr::{memchr, memchr2, memchr2_iter};
+use memchr::{memchr2, memchr2_iter};
 
 use super::delimited::Dialect;
 use crate::input::InputFile;
@@ -105,8 +105,7 @@ impl Blocks {
 
 impl Block {
     pub fn text(&self) -> Result<&str, Fault> {
-        let text = simdutf8::compat::from_utf8(&self.bytes).map_err(|cause| cause.valid_up_to());
-        text.and_then(|text| memchr(0, &self.bytes).map_or(Ok(text), Err)).map_err(|offset| Fault {
+        drumlin_types::utf8_or_offset(&self.bytes).map_err(|offset| Fault {
             line: self.first_line + count_lines(&self.bytes[..offset]),
             field: None,
             error: Error::new(

@@ -4,7 +4,7 @@ use arrow::array::ArrayRef;
 use drumlin_catalog::{Acl, Authority, Oid, PUBLIC, Privileges};
 use drumlin_functions::{Call, Registry};
 use drumlin_syntax::ObjectKind;
-use drumlin_types::{Result, error};
+use drumlin_types::{ObjectNames, RegKind, Result, bail, error};
 use itertools::iproduct;
 
 use super::viewpoint;
@@ -22,6 +22,8 @@ enum Subject {
     /// Functions, types and the like are all built in, and open to everyone.
     Function,
     Type,
+    Language,
+    Tablespace,
 }
 
 /// An argument that names something.
@@ -40,7 +42,9 @@ pub(super) fn register(registry: &mut Registry) {
         ("has_database_privilege", Subject::Database),
         ("pg_has_role", Subject::Role),
         ("has_function_privilege", Subject::Function),
-        ("has_type_privilege has_language_privilege has_tablespace_privilege", Subject::Type),
+        ("has_type_privilege", Subject::Type),
+        ("has_language_privilege", Subject::Language),
+        ("has_tablespace_privilege", Subject::Tablespace),
     ];
     for (name, subject) in functions {
         let columns: &[&str] = if subject == Subject::Column { &["text, ", "int2, "] } else { &[""] };
@@ -182,10 +186,38 @@ impl Question<'_> {
                 };
                 Ok(Some(has || authority.is_superuser))
             }
-            (Subject::Function, Key::Number(oid)) => {
-                Ok(procedure(oid as Oid).map(|_| !with_option || authority.is_superuser))
+            (Subject::Function | Subject::Type | Subject::Language | Subject::Tablespace, _) => {
+                let exists = self.builtin_exists(subject)?;
+                match (subject, name) {
+                    (Subject::Function, "EXECUTE")
+                    | (Subject::Type | Subject::Language, "USAGE")
+                    | (Subject::Tablespace, "CREATE") => Ok(exists.then_some(!with_option || authority.is_superuser)),
+                    _ => Err(unknown()),
+                }
             }
-            (Subject::Function | Subject::Type, _) => Ok(Some(!with_option || authority.is_superuser)),
+        }
+    }
+
+    /// An unknown name is an error.
+    fn builtin_exists(&self, subject: Subject) -> Result<bool> {
+        let name = match self.object {
+            Key::Number(oid) => return Ok(subject != Subject::Function || procedure(oid as Oid).is_some()),
+            Key::Name(name) => name,
+        };
+        match subject {
+            Subject::Function if !name.contains('(') => {
+                bail!(INVALID_TEXT_REPRESENTATION, "expected a left parenthesis")
+            }
+            Subject::Function => self.view.oid(RegKind::Procedure, name).map(|_| true),
+            // A table's name is also that of its rows' type.
+            Subject::Type if self.view.find_class(name).is_err() => self.view.oid(RegKind::Type, name).map(|_| true),
+            Subject::Language if !matches!(name, "internal" | "c" | "sql" | "plpgsql") => {
+                bail!(UNDEFINED_OBJECT, "language \"{name}\" does not exist")
+            }
+            Subject::Tablespace if !matches!(name, "pg_default" | "pg_global") => {
+                bail!(UNDEFINED_OBJECT, "tablespace \"{name}\" does not exist")
+            }
+            _ => Ok(true),
         }
     }
 }

@@ -98,8 +98,11 @@ pub(super) fn groups(view: &Viewpoint, rows: &mut Rows) {
 pub(super) fn memberships(view: &Viewpoint, rows: &mut Rows) {
     let all = view.catalog.roles().flat_map(|member| member.member_of.iter().map(move |found| (member, found)));
     for (number, (member, membership)) in all.enumerate() {
+        // A membership outlasts its grantor's right to grant it, and pg_dumpall fails on a grantor without that right.
+        let grantor = view.catalog.role(membership.grantor).filter(|grantor| grantor.administers(membership.role));
         row!(rows,
-            oid: number + 1, roleid: membership.role, member: member.oid, grantor: membership.grantor,
+            oid: number + 1, roleid: membership.role, member: member.oid,
+            grantor: grantor.map_or(FIRST_SUPERUSER, |grantor| grantor.oid),
             admin_option: membership.admin, inherit_option: member.inherit && membership.usable,
             set_option: membership.usable,
         );

@@ -93,4 +93,6 @@ pub struct GrantRoles {
     pub admin_option: bool,
     pub roles: Vec<RoleName>,
     pub members: Vec<RoleName>,
+    /// `GRANTED BY`.
+    pub grantor: Option<RoleName>,
 }

@@ -99,14 +99,14 @@ impl Reader {
             })?;
             admin_option = options.iter().any(|option| option.starts_with("ADMIN"));
         }
-        if revoke {
+        let grantor = if revoke {
             self.granted_by_current_role()?;
+            None
         } else {
-            // pg_dumpall writes this with every membership. A membership does not rest on its grantor here.
-            self.after("GRANTED BY", Self::role_name)?;
-        }
+            self.after("GRANTED BY", Self::role_name)?
+        };
         self.cascade();
-        Ok(Ddl::GrantRoles(GrantRoles { revoke, admin_option, roles, members }))
+        Ok(Ddl::GrantRoles(GrantRoles { revoke, admin_option, roles, members, grantor }))
     }
 
     pub(super) fn default_privileges(&mut self) -> Result<Grant> {

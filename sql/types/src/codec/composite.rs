@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, ListArray, NullBufferBuilder, StructArray};
 use arrow::buffer::OffsetBuffer;
 
-use super::reader::{ColumnReader, Reader, invalid_binary, utf8};
+use super::reader::{ColumnReader, Reader, invalid_binary};
 use super::scalar::{is_space, trim_space};
 use crate::json::{Json, JsonKind};
-use crate::{Error, Format, RecordField, Result, Type, bail, error, item_field, record_fields};
+use crate::{Error, Format, RecordField, Result, Type, bail, error, item_field, record_fields, utf8};
 
 /// Reads the big-endian words and length-prefixed values of a binary array or record.
 pub(super) struct Wire<'a>(pub &'a [u8]);

@@ -23,7 +23,7 @@ use crate::datetime::{self, DAY, Interval, TimeTz, WIRE_EPOCH_DAYS, round_time};
 use crate::inet::Inet;
 use crate::json::{Json, JsonKind, JsonPath};
 use crate::numeric::{Numeric, NumericBuilder};
-use crate::{EnumType, Error, Format, Result, Type, bail, error};
+use crate::{EnumType, Error, Format, Result, Type, bail, error, utf8};
 
 /// Checks and rounds each value as an assignment to its type does.
 ///
@@ -97,11 +97,6 @@ pub(super) fn invalid_binary() -> Error {
 
 fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {
     bytes.try_into().map_err(|_| invalid_binary())
-}
-
-pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
-    let text = std::str::from_utf8(bytes).ok().filter(|_| !bytes.contains(&0));
-    text.ok_or_else(|| error!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\""))
 }
 
 fn choose(ty: &Type, format: &Format) -> Box<dyn Reader> {

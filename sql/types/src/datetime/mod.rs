@@ -29,6 +29,7 @@ pub(crate) const WIRE_EPOCH_DAYS: i32 = 10_957;
 /// Julian day 0, in 4714 BC, is the first date.
 pub const JULIAN_EPOCH_DAYS: i32 = -2_440_588;
 const DATE_MAX: i32 = 2_145_042_905;
+pub const TIMESTAMP_MIN: i64 = JULIAN_EPOCH_DAYS as i64 * DAY;
 /// A little below the end of `i64`, so that adding a zone's offset cannot overflow.
 const TIMESTAMP_MAX: i64 = i64::MAX - 9 * DAY;
 
@@ -49,9 +50,7 @@ pub fn timestamp_out_of_range() -> Error {
 /// The result of checked arithmetic, if it is a timestamp.
 #[inline]
 pub fn checked_timestamp(micros: Option<i64>) -> Result<i64> {
-    micros
-        .filter(|micros| (i64::from(JULIAN_EPOCH_DAYS) * DAY..=TIMESTAMP_MAX).contains(micros))
-        .ok_or_else(timestamp_out_of_range)
+    micros.filter(|micros| (TIMESTAMP_MIN..=TIMESTAMP_MAX).contains(micros)).ok_or_else(timestamp_out_of_range)
 }
 
 #[inline]

@@ -11,11 +11,11 @@ pub(super) fn validate(text: &str) -> Result<()> {
     loop {
         match scanner.token() {
             Some(opener @ (b'[' | b'{')) => {
+                if closers.len() == NESTING_MAX {
+                    bail!(STATEMENT_TOO_COMPLEX, "JSON may nest at most {NESTING_MAX} levels deep");
+                }
                 let closer = if opener == b'[' { b']' } else { b'}' };
                 if !scanner.take_token(closer) {
-                    if closers.len() == NESTING_MAX {
-                        bail!(STATEMENT_TOO_COMPLEX, "JSON may nest at most {NESTING_MAX} levels deep");
-                    }
                     closers.push(closer);
                     scanner.before_value(closer).ok_or_else(|| scanner.fault())?;
                     continue;

@@ -7,7 +7,7 @@ use arrow::compute::{filter, interleave};
 use datafusion::logical_expr::Expr;
 use drumlin_binder::Column;
 use drumlin_part::Rows;
-use drumlin_types::{ColumnReader, Error, Result, bail, error};
+use drumlin_types::{ColumnReader, Error, Result, bail, utf8};
 use itertools::Itertools;
 
 use super::options::{Header, Options, Syntax};
@@ -95,11 +95,10 @@ impl Decoder {
             unescaped: vec![],
         };
         // One check of the whole chunk is much quicker than one for each line.
-        let checked = checked_text(&chunk.bytes).ok();
+        let checked = utf8(&chunk.bytes).ok();
         for record in &chunk.records {
             let bytes = &chunk.bytes[record.bytes.clone()];
-            let text =
-                || checked.and_then(|text| text.get(record.bytes.clone())).map_or_else(|| checked_text(bytes), Ok);
+            let text = || checked.and_then(|text| text.get(record.bytes.clone())).map_or_else(|| utf8(bytes), Ok);
             let read = match (self.options.syntax, self.options.header) {
                 (Syntax::Binary, _) => self.read_binary(bytes, record.line, &mut builders),
                 (_, Header::Present) if record.line == 1 => Ok(()),
@@ -228,7 +227,7 @@ impl Decoder {
             Syntax::Csv => unquote(field.raw.as_bytes(), self.options.quote, self.options.escape, buffer),
             _ => unescape(field.raw.as_bytes(), buffer)?,
         }
-        checked_text(buffer)
+        utf8(buffer)
     }
 
     fn finish(&self, builders: Builders) -> Result<Decoded> {
@@ -294,15 +293,6 @@ fn keep_rows(keep: &BooleanArray, columns: &mut [ArrayRef], lines: &mut Vec<u64>
     let mut verdicts = keep.iter();
     lines.retain(|_| verdicts.next() == Some(Some(true)));
     Ok(())
-}
-
-fn checked_text(bytes: &[u8]) -> Result<&str> {
-    let bad_byte = match simdutf8::compat::from_utf8(bytes) {
-        Ok(text) if memchr::memchr(0, bytes).is_none() => return Ok(text),
-        Ok(_) => 0,
-        Err(error) => bytes[error.valid_up_to()],
-    };
-    Err(error!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": 0x{bad_byte:02x}"))
 }
 
 fn unquote(raw: &[u8], quote: u8, escape: u8, out: &mut Vec<u8>) {
