@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use drumlin_engine::{Outcome, Session, SessionHandle, TransactionStatus};
 use drumlin_types::{Result, error};
-use futures::FutureExt;
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::response::{self, CommandComplete, EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
@@ -172,14 +171,18 @@ pub(crate) struct Client {
 
 impl Client {
     pub async fn receive(&mut self) -> Step<Incoming> {
+        // A client whose next message is always there would otherwise never be ended.
+        if self.handle.is_terminated() {
+            return Err(terminated());
+        }
         if let Some(incoming) = self.socket.try_receive()? {
             return Ok(incoming);
         }
         self.awaits_replies = false;
         tokio::select! {
             biased;
-            incoming = self.socket.receive() => incoming,
             () = self.handle.terminated() => Err(terminated()),
+            incoming = self.socket.receive() => incoming,
         }
     }
 
@@ -224,7 +227,7 @@ impl Client {
                 return Err(stop);
             }
         };
-        if result.is_err() && self.handle.terminated().now_or_never().is_some() {
+        if result.is_err() && self.handle.is_terminated() {
             return Err(terminated());
         }
         Ok(result?)

@@ -14,6 +14,7 @@ const KEYS: &[&str] = &[
     "status",
     "wide",
     "id / 9000",
+    "sparse / 100",
     "date_trunc('hour', at)",
     "at::date",
     "upper(level)",

@@ -126,6 +126,10 @@ impl SessionHandle {
         self.terminated.cancelled().await;
     }
 
+    pub fn is_terminated(&self) -> bool {
+        self.terminated.is_cancelled()
+    }
+
     /// Resolves, with the reason, when the running statement is cancelled or times out.
     pub async fn interrupted(&self) -> Error {
         let Some(activity) = self.running() else { return std::future::pending().await };

@@ -61,14 +61,25 @@ pub(crate) struct TopKWorker {
     key: Operand,
     candidates: Vec<Candidates>,
     candidate_bytes: usize,
-    is_fetching: bool,
+    /// The rows that could still win when fetching started.
+    to_fetch: Vec<(Place, Vec<u32>)>,
+    fetched_unit: Option<usize>,
     batches: Batches,
 }
 
 impl TopKWorker {
     pub fn new(top: TopK, contest: Arc<Contest>, work: &Work, batches: Batches) -> Result<Self> {
         let key = Operand::new(&top.key, &work.scan)?;
-        Ok(Self { top, contest, key, candidates: Vec::new(), candidate_bytes: 0, is_fetching: false, batches })
+        Ok(Self {
+            top,
+            contest,
+            key,
+            candidates: Vec::new(),
+            candidate_bytes: 0,
+            to_fetch: Vec::new(),
+            fetched_unit: None,
+            batches,
+        })
     }
 
     /// The key that a row must at least equal, once there are enough leaders.
@@ -130,20 +141,24 @@ impl TopKWorker {
         Ok(make_comparator(sorted, leaders, self.top.options)?(0, leaders.len() - 1) == Less)
     }
 
-    fn start_fetching(&mut self) {
+    fn start_fetching(&mut self) -> Result<()> {
+        for Candidates { place, rows, keys } in std::mem::take(&mut self.candidates) {
+            let contenders = self.contenders(&keys)?.into_iter();
+            let rows: Vec<u32> = contenders.map(|position| rows[position as usize]).collect();
+            self.to_fetch.extend((!rows.is_empty()).then_some((place, rows)));
+        }
         // Taken from the end, so that each segment is visited once and from its start.
-        self.candidates.sort_by_key(|candidates| std::cmp::Reverse((candidates.place.unit, candidates.place.granule)));
-        self.candidate_bytes = 0;
-        self.is_fetching = true;
+        self.to_fetch.sort_by_key(|(place, _)| std::cmp::Reverse((place.unit, place.granule)));
+        (self.candidate_bytes, self.fetched_unit) = (0, None);
+        Ok(())
     }
 
-    fn fetch(&mut self, cursor: &mut Cursor, candidates: &Candidates) -> Result<()> {
-        let contenders = self.contenders(&candidates.keys)?;
-        if contenders.is_empty() {
-            return Ok(());
+    fn fetch(&mut self, cursor: &mut Cursor, place: Place, rows: Vec<u32>) -> Result<()> {
+        if self.fetched_unit.replace(place.unit) != Some(place.unit) {
+            let later = self.to_fetch.iter().rev().map(|(next, _)| next).take_while(|next| next.unit == place.unit);
+            cursor.expect(place.unit, [&place].into_iter().chain(later).map(|place| place.granule as u32).collect());
         }
-        let rows = contenders.into_iter().map(|position| candidates.rows[position as usize]).collect();
-        self.batches.push(&mut cursor.open(candidates.place, Selection::Rows(rows)))
+        self.batches.push(&mut cursor.open(place, Selection::Rows(rows)))
     }
 }
 
@@ -152,22 +167,19 @@ impl Worker for TopKWorker {
         if let Some(batch) = self.batches.next_full() {
             return Ok(Step::Emit(batch));
         }
-        if self.is_fetching {
-            match self.candidates.pop() {
-                Some(candidates) => self.fetch(cursor, &candidates)?,
-                None => self.is_fetching = false,
-            }
+        if let Some((place, rows)) = self.to_fetch.pop() {
+            self.fetch(cursor, place, rows)?;
         } else if let Some(unit) = cursor.work.claim_unit() {
             // The ranking needs every unit pruned, which the threads share.
             cursor.work.kept(unit)?;
         } else if self.candidate_bytes > CANDIDATE_BYTES_MAX {
-            self.start_fetching();
+            self.start_fetching()?;
         } else if let Some(place) = self.next_place(&cursor.work)? {
             self.examine(cursor, place)?;
         } else if self.candidates.is_empty() {
             return self.batches.finish();
         } else {
-            self.start_fetching();
+            self.start_fetching()?;
         }
         Ok(Step::Continue)
     }

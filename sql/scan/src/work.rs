@@ -152,9 +152,15 @@ impl Cursor {
                 None => self.work.busiest_unit()?,
                 fresh => fresh,
             };
-            if self.unit.is_none() {
-                return Ok(None);
-            }
+            let Some(unit) = self.unit else { return Ok(None) };
+            self.expect(unit, self.work.kept(unit)?.iter().map(|place| place.granule as u32).collect());
+        }
+    }
+
+    /// A hint that these granules of a unit, which ascend, will be read next.
+    pub fn expect(&mut self, unit: usize, granules: Arc<[u32]>) {
+        if let Some(segment) = self.work.segment(unit).filter(|_| granules.len() > 1) {
+            open_reader(&mut self.readers, &self.work, unit, segment).expect(granules);
         }
     }
 

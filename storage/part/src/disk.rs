@@ -33,6 +33,8 @@ pub trait FileReader: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Fills the whole buffer, or fails.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// A hint that these bytes will be read soon. It does not wait for them.
+    fn will_read(&self, _offset: u64, _len: u64) {}
 }
 
 /// The machine's own file system.
@@ -96,5 +98,12 @@ impl FileReader for File {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.read_exact_at(buffer, offset)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn will_read(&self, offset: u64, len: u64) {
+        use std::os::fd::AsRawFd;
+        // SAFETY: the descriptor is open, and the call takes only integers. A failure loses only the hint.
+        unsafe { libc::posix_fadvise(self.as_raw_fd(), offset as _, len as _, libc::POSIX_FADV_WILLNEED) };
     }
 }

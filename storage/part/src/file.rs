@@ -204,6 +204,16 @@ impl PartFile {
         self.block(blocks, block, |bytes| Ok((bytes, blocks.len_of(block) as usize)))
     }
 
+    /// Has the disk start on some blocks, which ascend. Neighbours go in one request.
+    pub fn will_read(&self, blocks: &Blocks, wanted: &[u32]) {
+        for run in wanted.chunk_by(|block, next| next.wrapping_sub(*block) <= 1) {
+            let place = |block: u32| blocks.places.get(block as usize);
+            if let (Some(&(start, _)), Some(&(last, checked))) = (place(run[0]), place(run[run.len() - 1])) {
+                self.reader.will_read(start, last.saturating_add(checked.len).saturating_sub(start));
+            }
+        }
+    }
+
     pub fn verify(&self, extent: &Extent) -> Result<()> {
         let (blocks, ()) = self.read_head(extent)?;
         (0..blocks.places.len()).try_for_each(|block| self.read_block(&blocks, block as u32).map(drop))

@@ -1,5 +1,6 @@
 //! Open parts, and reading their rows.
 
+mod ahead;
 mod column;
 mod lookup;
 mod pages;

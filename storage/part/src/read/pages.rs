@@ -1,11 +1,13 @@
 //! Decoding and testing the granules of one stored column.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use drumlin_text::TextReader;
 
+use super::ahead::ReadAhead;
 use super::values::select_nulls;
 use super::{StoredColumn, TextBlocks};
 use crate::encoding::frame::SPARSE_RATIO;
@@ -19,8 +21,12 @@ use crate::{Dictionary, Error, Result, Runs, Selection, Values};
 /// A reader that takes this many blocks in their order is scanning the column.
 const SCAN_BLOCKS_MIN: u32 = 6;
 
+/// A block that takes this long has come from the disk.
+const DISK_READ_MIN: Duration = Duration::from_micros(40);
+
 pub struct PageReader {
     pub column: StoredColumn,
+    ahead: ReadAhead,
     /// The block read last, which neighbouring granules share.
     block: Option<(u32, Arc<Vec<u8>>)>,
     blocks_in_a_row: u32,
@@ -69,7 +75,12 @@ impl<'a> Granule<'a> {
 
 impl PageReader {
     pub fn new(column: StoredColumn) -> Self {
-        Self { column, block: None, blocks_in_a_row: 0, dictionary: None, text: None, bytes: 0 }
+        let ahead = ReadAhead::default();
+        Self { column, ahead, block: None, blocks_in_a_row: 0, dictionary: None, text: None, bytes: 0 }
+    }
+
+    pub fn expect(&mut self, granules: Arc<[u32]>) {
+        self.ahead = ReadAhead::new(granules);
     }
 
     /// The bytes read since the last call.
@@ -81,11 +92,17 @@ impl PageReader {
         let (column, head) = (&self.column, self.column.head());
         let page = head.pages[index];
         self.bytes += page.len;
+        self.ahead.visit(index);
         if page.len > 0 && self.block.as_ref().is_none_or(|(block, _)| *block != page.block) {
             let is_next = self.block.as_ref().is_some_and(|(block, _)| page.block.checked_sub(*block) == Some(1));
             self.blocks_in_a_row = if is_next { self.blocks_in_a_row + 1 } else { 1 };
-            let is_scanned = self.blocks_in_a_row >= SCAN_BLOCKS_MIN;
+            let (is_scanned, started) = (self.blocks_in_a_row >= SCAN_BLOCKS_MIN, Instant::now());
             self.block = Some((page.block, column.file.plain_block(column.blocks(), page.block, is_scanned)?));
+            if started.elapsed() >= DISK_READ_MIN {
+                let pages = self.ahead.after(index).iter().filter_map(|&granule| head.pages.get(granule as usize));
+                let blocks: Vec<u32> = pages.filter(|page| page.len > 0).map(|page| page.block).collect();
+                column.file.will_read(column.blocks(), &blocks);
+            }
         }
         let bytes = match &self.block {
             Some((_, block)) if page.len > 0 => {

@@ -29,14 +29,21 @@ pub struct SegmentReader {
     /// `None` for a column that the segment does not store.
     columns: Vec<(ColumnId, Option<PageReader>)>,
     entry_lengths: Vec<(ColumnId, LengthUnit, Int32Array)>,
+    expected: Arc<[u32]>,
     was_read: Vec<bool>,
     counters: ReadCounters,
 }
 
 impl SegmentReader {
     pub fn new(segment: Arc<Segment>, layout: Arc<TableLayout>) -> Self {
-        let was_read = vec![false; segment.granules()];
-        Self { segment, layout, columns: vec![], entry_lengths: vec![], was_read, counters: ReadCounters::default() }
+        let (was_read, expected, counters) = (vec![false; segment.granules()], Arc::default(), ReadCounters::default());
+        Self { segment, layout, columns: vec![], entry_lengths: vec![], expected, was_read, counters }
+    }
+
+    /// A hint that these granules, which ascend, will be read next.
+    pub fn expect(&mut self, granules: Arc<[u32]>) {
+        self.columns.iter_mut().flat_map(|(_, pages)| pages).for_each(|pages| pages.expect(granules.clone()));
+        self.expected = granules;
     }
 
     pub fn segment(&self) -> &Arc<Segment> {
@@ -131,7 +138,9 @@ impl SegmentReader {
         let index = match self.columns.iter().position(|(id, _)| *id == column) {
             Some(index) => index,
             None => {
-                self.columns.push((column, self.segment.column(&self.layout, column)?.map(PageReader::new)));
+                let mut pages = self.segment.column(&self.layout, column)?.map(PageReader::new);
+                pages.iter_mut().for_each(|pages| pages.expect(self.expected.clone()));
+                self.columns.push((column, pages));
                 self.columns.len() - 1
             }
         };

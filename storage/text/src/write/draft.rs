@@ -10,6 +10,8 @@ use crate::column::{Form, KINDS, Kind, NUMBER_SLOT, NUMBERS, TEMPLATES, WORD_SLO
 /// Until prose is written, all of its symbols are of this kind.
 pub(super) const SYMBOLS: Kind = 0;
 
+const FAST_GROWTH_CODES_MAX: usize = 4 << 20;
+
 pub(super) struct Draft {
     pub form: Form,
     pub entries: [Interner; KINDS],
@@ -32,7 +34,12 @@ impl Draft {
             Form::Plain => self.entries[TEMPLATES].intern_all(&values.text, &values.spans, &mut self.codes[TEMPLATES]),
             Form::Prose => {
                 let spans = self.pieces.find_symbols(values, &mut self.symbol_counts);
-                self.entries[SYMBOLS].intern_all(&values.text, spans, &mut self.codes[SYMBOLS]);
+                let codes = &mut self.codes[SYMBOLS];
+                if codes.capacity() - codes.len() < spans.len() {
+                    // Doubling would touch half as much fresh memory again.
+                    codes.reserve(3 * codes.len().min(FAST_GROWTH_CODES_MAX));
+                }
+                self.entries[SYMBOLS].intern_all(&values.text, spans, codes);
             }
             Form::Templates => {
                 self.pieces.find_variables(values);

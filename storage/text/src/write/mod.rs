@@ -125,7 +125,10 @@ impl DraftedText {
         let mut write_uses = |kind: Kind| self.arranger.write_uses(&mut out, kind, order, &lists[kind].members);
         let has_uses = self.index.is_some() && matches!(rows.codes, CodeLayout::Templates { .. });
         let uses = if has_uses { Some([write_uses(TEMPLATES)?, write_uses(WORDS)?]) } else { None };
-        let index = self.index.clone().map(|tokenizer| postings::write_index(&mut out, lists, tokenizer));
+        let index = self.index.clone().map(|tokenizer| match rows.codes {
+            CodeLayout::Prose(_) => postings::write_symbol_index(&mut out, lists),
+            _ => postings::write_index(&mut out, lists, tokenizer),
+        });
         let header = Header { granule_rows: granule_rows as u32, rows, dictionaries, index: index.transpose()?, uses };
         let blocks = out.finish(header.encode()?);
         Ok(TextBlocks { index_bytes: blocks[first_index_block..].iter().map(Vec::len).sum(), blocks })

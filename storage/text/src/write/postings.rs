@@ -7,7 +7,7 @@ use super::interner::Interner;
 use crate::column::KINDS;
 use crate::column::codec::BlockWriter;
 use crate::column::index::{IndexLayout, Posting, Zones, token_order};
-use crate::tokenizer::for_each_alphanumeric_run;
+use crate::tokenizer::{for_each_alphanumeric_run, is_token_byte};
 use crate::{Error, Result, Tokenizer};
 
 /// How many tokens are looked up together.
@@ -43,7 +43,7 @@ pub(super) fn write_index(
     }
     uses.tokens.close();
     let (entries, ends) = uses.invert()?;
-    let postings: Vec<_> = sorted_codes(&uses.tokens)
+    let postings: Vec<_> = in_token_order(0..uses.tokens.len() as u32, |code| uses.tokens.get(code))
         .map(|code| {
             let (token, end) = (&uses.summaries[code as usize], ends[code as usize] as usize);
             Posting {
@@ -54,6 +54,18 @@ pub(super) fn write_index(
         })
         .collect();
     IndexLayout::write(out, tokenizer, &postings)
+}
+
+/// The index of prose, whose entries are each one token or none.
+pub(super) fn write_symbol_index(out: &mut BlockWriter, lists: [EntryList; KINDS]) -> Result<IndexLayout> {
+    let (interner, members) = (lists[0].interner, lists.map(|list| list.members).concat());
+    let symbol = |entry: u32| interner.get(members[entry as usize].code);
+    let is_token = |&entry: &u32| symbol(entry).first().is_some_and(|&byte| is_token_byte(byte));
+    let entries: Vec<u32> = in_token_order((0..members.len() as u32).filter(is_token), symbol).collect();
+    let postings: Vec<_> = (entries.chunks(1))
+        .map(|entries| Posting { token: symbol(entries[0]), zones: members[entries[0] as usize].zones, entries })
+        .collect();
+    IndexLayout::write(out, Tokenizer::SplitByNonAlpha, &postings)
 }
 
 /// The tokens of some entries, and for each entry where its tokens end and its zones.
@@ -124,20 +136,20 @@ impl TokenUses {
     }
 }
 
-/// The codes of `tokens` in [`token_order`].
-fn sorted_codes(tokens: &Interner) -> impl Iterator<Item = u32> {
+/// Sorts the `codes` of some tokens.
+fn in_token_order<'a>(codes: impl Iterator<Item = u32>, token: impl Fn(u32) -> &'a [u8]) -> impl Iterator<Item = u32> {
     // Eleven leading bytes above the code decide nearly every comparison within one integer.
     let key = |code: u32| {
-        let ((has_digit, token), mut bytes) = (token_order(tokens.get(code)), [0; 16]);
+        let ((has_digit, token), mut bytes) = (token_order(token(code)), [0; 16]);
         let length = token.len().min(11);
         bytes[0] = has_digit.into();
         bytes[1..=length].copy_from_slice(&token[..length]);
         u128::from_be_bytes(bytes) | u128::from(code)
     };
-    let mut keys: Vec<u128> = (0..tokens.len() as u32).map(key).collect();
+    let mut keys: Vec<u128> = codes.map(key).collect();
     keys.sort_unstable();
     for tie in keys.chunk_by_mut(|left, right| left >> 32 == right >> 32).filter(|tie| tie.len() > 1) {
-        tie.sort_unstable_by_key(|&key| tokens.get(key as u32));
+        tie.sort_unstable_by_key(|&key| token(key as u32));
     }
     keys.into_iter().map(|key| key as u32)
 }
