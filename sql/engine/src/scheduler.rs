@@ -32,6 +32,9 @@ pub const STACK_BYTES: usize = 64 << 20;
 /// How long a statement may keep all threads of the quick pool busy.
 const QUICK_TIME: Duration = Duration::from_millis(5);
 
+/// A statement that is alone may stay this many times as long, since moving costs it time.
+const LONE_TIMES: u64 = 20;
+
 /// How long a task should hold its thread before others, and a cancel, get their turn.
 const TIME_SLICE: Duration = Duration::from_millis(1);
 
@@ -69,7 +72,8 @@ impl Pools {
         let _ = set_join_set_tracer(&InheritMeter);
         let encoders = rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "encode".to_owned());
         let _ = encoders.start_handler(|_| join_long_pool()).build_global();
-        Ok((pools, Scheduler { quick, long, quick_nanos: (QUICK_TIME.as_nanos() * threads as u128) as u64 }))
+        let quick_nanos = (QUICK_TIME.as_nanos() * threads as u128) as u64;
+        Ok((pools, Scheduler { quick, long, quick_nanos, statements: Arc::default() }))
     }
 
     /// Waits up to `time` for each pool's tasks to reach a point where they can be dropped.
@@ -105,10 +109,13 @@ pub(crate) struct Scheduler {
     quick: Handle,
     long: Handle,
     quick_nanos: u64,
+    /// How many meters there are.
+    statements: Arc<AtomicU64>,
 }
 
 impl Scheduler {
     pub fn meter(&self) -> Arc<Meter> {
+        self.statements.fetch_add(1, Relaxed);
         Arc::new(Meter { scheduler: self.clone(), heap: Account::new(), busy_nanos: AtomicU64::new(0) })
     }
 
@@ -138,13 +145,20 @@ pub(crate) struct Meter {
     busy_nanos: AtomicU64,
 }
 
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.scheduler.statements.fetch_sub(1, Relaxed);
+    }
+}
+
 impl Meter {
     fn current() -> Option<Arc<Self>> {
         METER.with_borrow(Clone::clone)
     }
 
     fn is_long(&self) -> bool {
-        self.busy_nanos.load(Relaxed) > self.scheduler.quick_nanos
+        let (busy, quick) = (self.busy_nanos.load(Relaxed), self.scheduler.quick_nanos);
+        busy > quick && (busy > LONE_TIMES * quick || self.scheduler.statements.load(Relaxed) > 1)
     }
 
     fn measure<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {

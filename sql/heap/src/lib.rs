@@ -5,6 +5,8 @@
 //! process. A thread reports only after every `REPORT_BYTES` and when it ends, so an allocation costs one thread-local
 //! addition.
 
+mod recent;
+
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::ffi::{c_int, c_long};
@@ -14,6 +16,8 @@ use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use mimalloc::MiMalloc;
 
+use self::recent::{Class, Recent};
+
 const REPORT_BYTES: usize = 256 << 10;
 /// A count that starts here makes the next allocation report. It does until [`Exit`] is in place, and after it has run.
 const ALWAYS_DUE: isize = isize::MAX / 2;
@@ -22,10 +26,11 @@ static TOTAL: Account = Account::new();
 static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 thread_local! {
-    // These three have no destructor, so the allocator can use them at any point in a thread's life.
+    // These four have no destructor, so the allocator can use them at any point in a thread's life.
     static COUNT: Cell<isize> = const { Cell::new(ALWAYS_DUE) };
     static COUNT_START: Cell<isize> = const { Cell::new(ALWAYS_DUE) };
     static CHARGED: Cell<*const Account> = const { Cell::new(ptr::null()) };
+    static RECENT: Recent = const { Recent::new() };
     // The standard library registers its destructor without calling the global allocator.
     static EXIT: Exit = const { Exit };
 }
@@ -75,7 +80,10 @@ pub fn trim() {
 #[inline(never)]
 fn report() {
     let bytes = COUNT.replace(0).wrapping_sub(COUNT_START.replace(0));
-    if EXIT.try_with(|_| ()).is_err() {
+    if EXIT.try_with(|_| ()).is_ok() {
+        RECENT.with(Recent::open);
+    } else {
+        RECENT.with(Recent::close);
         COUNT.set(ALWAYS_DUE);
         COUNT_START.set(ALWAYS_DUE);
     }
@@ -133,30 +141,63 @@ fn count(allocated: usize, freed: usize) {
     }
 }
 
-// SAFETY: every call goes to mimalloc unchanged, and counting neither allocates nor unwinds.
+// SAFETY: a layout decides alone whether its blocks come from `RECENT` or straight from mimalloc, so each goes back the
+// way it came. Counting neither allocates nor unwinds.
 unsafe impl GlobalAlloc for CountingAllocator {
+    #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         count(layout.size(), 0);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { MiMalloc.alloc(layout) }
+        match Class::of(layout) {
+            Some(class) => RECENT.with(|recent| recent.take(class)),
+            // SAFETY: the caller's promises are passed on.
+            None => unsafe { MiMalloc.alloc(layout) },
+        }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count(layout.size(), 0);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { MiMalloc.alloc_zeroed(layout) }
+        if Class::of(layout).is_none() {
+            count(layout.size(), 0);
+            // SAFETY: the caller's promises are passed on.
+            return unsafe { MiMalloc.alloc_zeroed(layout) };
+        }
+        // SAFETY: the same, and a block that is not null has room for its layout.
+        unsafe {
+            let block = self.alloc(layout);
+            if !block.is_null() {
+                block.write_bytes(0, layout.size());
+            }
+            block
+        }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        count(new_size, layout.size());
-        // SAFETY: the caller's promises are passed on.
-        unsafe { MiMalloc.realloc(block, layout, new_size) }
+        // SAFETY: the caller promises that the new size is valid with the old alignment, and that the block is live.
+        unsafe {
+            let new_layout = Layout::from_size_align_unchecked(new_size, layout.align());
+            let class = Class::of(layout);
+            if class == Class::of(new_layout) {
+                count(new_size, layout.size());
+                return if class.is_some() { block } else { MiMalloc.realloc(block, layout, new_size) };
+            }
+            let moved = self.alloc(new_layout);
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, layout.size().min(new_size));
+                self.dealloc(block, layout);
+            }
+            moved
+        }
     }
 
+    #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         count(0, layout.size());
         // SAFETY: the caller's promises are passed on.
-        unsafe { MiMalloc.dealloc(block, layout) }
+        unsafe {
+            match Class::of(layout) {
+                Some(class) => RECENT.with(|recent| recent.keep(block, class)),
+                None => MiMalloc.dealloc(block, layout),
+            }
+        }
     }
 }
 

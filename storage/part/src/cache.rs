@@ -62,6 +62,10 @@ impl Cache {
         self.entries.weight() as usize
     }
 
+    pub(crate) fn holds(&self, key: CacheKey) -> bool {
+        self.entries.contains_key(&key)
+    }
+
     /// `load` gives the value and its size. Two threads may both run it: that is rare, and spares them waiting.
     pub(crate) fn get_any(&self, key: CacheKey, load: &mut dyn FnMut() -> Result<(Cached, usize)>) -> Result<Cached> {
         if let Some((value, _)) = self.entries.get(&key) {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,6 +19,12 @@ const WRITE_BYTES: usize = 256 << 10;
 
 /// Fresh memory for a block costs about as much as reading and checking the block this many times.
 const UNCACHED_READS: u8 = 8;
+
+/// A small read that takes this long has gone to the disk,
+const DISK_READ_MIN: Duration = Duration::from_micros(40);
+const SMALL_READ_BYTES: u64 = 64 << 10;
+/// and for this long, others probably will.
+const COLD_TIME: Duration = Duration::from_millis(20);
 
 fn serialize(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(|error| Error::Invalid(error.to_string()))
@@ -117,6 +124,9 @@ pub struct PartFile {
     pub path: PathBuf,
     pub size: u64,
     reader: Arc<dyn FileReader>,
+    opened: Instant,
+    /// In microseconds since it was opened.
+    cold_until: AtomicU64,
     pub cache: Arc<Cache>,
 }
 
@@ -126,7 +136,8 @@ impl PartFile {
         let reader = resources.disk.open(path).map_err(Error::io(path))?;
         let size = reader.size().map_err(Error::io(path))?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { id, path: path.to_owned(), size, reader, cache: resources.cache.clone() })
+        let (opened, cold_until) = (Instant::now(), AtomicU64::new(0));
+        Ok(Self { id, path: path.to_owned(), size, reader, opened, cold_until, cache: resources.cache.clone() })
     }
 
     pub fn footer(&self) -> Result<Footer> {
@@ -144,8 +155,12 @@ impl PartFile {
         if offset.checked_add(len).is_none_or(|end| end > self.size) {
             return Err(self.damaged("it is too short"));
         }
-        let mut bytes = vec![0; len as usize];
+        let (mut bytes, start) = (vec![0; len as usize], self.opened.elapsed());
         self.reader.read_at(offset, &mut bytes).map_err(Error::io(&self.path))?;
+        let end = self.opened.elapsed();
+        if len <= SMALL_READ_BYTES && end >= start + DISK_READ_MIN {
+            self.cold_until.store((end + COLD_TIME).as_micros() as u64, Ordering::Relaxed);
+        }
         Ok(bytes)
     }
 
@@ -204,8 +219,15 @@ impl PartFile {
         self.block(blocks, block, |bytes| Ok((bytes, blocks.len_of(block) as usize)))
     }
 
-    /// Has the disk start on some blocks, which ascend. Neighbours go in one request.
-    pub fn will_read(&self, blocks: &Blocks, wanted: &[u32]) {
+    /// Whether reads are going to the disk. If not, asking for blocks ahead is a waste of system calls.
+    pub fn is_cold(&self) -> bool {
+        (self.opened.elapsed().as_micros() as u64) < self.cold_until.load(Ordering::Relaxed)
+    }
+
+    /// Has the disk start on those of some blocks that are not cached. Ascending neighbours go in one request.
+    pub fn will_read(&self, blocks: &Blocks, wanted: impl Iterator<Item = u32>) {
+        let is_missing = |&block: &u32| !self.cache.holds(self.key(blocks.extent, Item::Block(block)));
+        let wanted: Vec<u32> = wanted.filter(is_missing).collect();
         for run in wanted.chunk_by(|block, next| next.wrapping_sub(*block) <= 1) {
             let place = |block: u32| blocks.places.get(block as usize);
             if let (Some(&(start, _)), Some(&(last, checked))) = (place(run[0]), place(run[run.len() - 1])) {

@@ -26,7 +26,7 @@ impl ReadAhead {
         }
     }
 
-    /// The granules to ask for, now that `granule` had to come from the disk. There are none for a column that filters
+    /// The granules to ask for, now that `granule` is about to be read. There are none for a column that filters
     /// have spared most granules so far.
     pub fn after(&mut self, granule: usize) -> &[u32] {
         let passed = self.expected.partition_point(|&expected| expected as usize <= granule);

@@ -155,6 +155,12 @@ impl TextBlocks {
 }
 
 impl BlockSource for TextBlocks {
+    fn will_load(&self, blocks: &mut dyn Iterator<Item = u32>) {
+        if self.column.file.is_cold() {
+            self.column.file.will_read(self.column.blocks(), blocks);
+        }
+    }
+
     fn load(
         &self,
         block: u32,

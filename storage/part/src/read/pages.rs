@@ -1,7 +1,6 @@
 //! Decoding and testing the granules of one stored column.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
@@ -20,9 +19,6 @@ use crate::{Dictionary, Error, Result, Runs, Selection, Values};
 
 /// A reader that takes this many blocks in their order is scanning the column.
 const SCAN_BLOCKS_MIN: u32 = 6;
-
-/// A block that takes this long has come from the disk.
-const DISK_READ_MIN: Duration = Duration::from_micros(40);
 
 pub struct PageReader {
     pub column: StoredColumn,
@@ -96,13 +92,12 @@ impl PageReader {
         if page.len > 0 && self.block.as_ref().is_none_or(|(block, _)| *block != page.block) {
             let is_next = self.block.as_ref().is_some_and(|(block, _)| page.block.checked_sub(*block) == Some(1));
             self.blocks_in_a_row = if is_next { self.blocks_in_a_row + 1 } else { 1 };
-            let (is_scanned, started) = (self.blocks_in_a_row >= SCAN_BLOCKS_MIN, Instant::now());
-            self.block = Some((page.block, column.file.plain_block(column.blocks(), page.block, is_scanned)?));
-            if started.elapsed() >= DISK_READ_MIN {
+            if column.file.is_cold() {
                 let pages = self.ahead.after(index).iter().filter_map(|&granule| head.pages.get(granule as usize));
-                let blocks: Vec<u32> = pages.filter(|page| page.len > 0).map(|page| page.block).collect();
-                column.file.will_read(column.blocks(), &blocks);
+                column.file.will_read(column.blocks(), pages.filter(|page| page.len > 0).map(|page| page.block));
             }
+            let is_scanned = self.blocks_in_a_row >= SCAN_BLOCKS_MIN;
+            self.block = Some((page.block, column.file.plain_block(column.blocks(), page.block, is_scanned)?));
         }
         let bytes = match &self.block {
             Some((_, block)) if page.len > 0 => {

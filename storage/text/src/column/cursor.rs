@@ -114,6 +114,9 @@ impl Cursor {
         for rows in rows.chunk_by(|row, next| page_of(row) == page_of(next)) {
             let within = |run: &[u32]| run[0] as usize % PAGE_ROWS..run[0] as usize % PAGE_ROWS + run.len();
             let runs: Vec<_> = rows.chunk_by(|row, next| row + 1 == *next).map(within).collect();
+            if self.page.as_ref().is_none_or(|open| open.number != page_of(&rows[0])) {
+                self.column.will_load_codes(page_of(&rows[0]), kinds);
+            }
             let page = OpenPage::of(&mut self.page, &self.column, page_of(&rows[0]))?;
             page.append_codes(&self.column, &runs, &mut streams[..kinds])?;
         }

@@ -22,14 +22,14 @@ const PAGE_SHIFT_MAX: u32 = 9;
 const HELD_BYTES_MAX: usize = 32 << 20;
 
 /// So many entries are looked up together.
-const FILTERED_ENTRIES: usize = 64;
+const FILTERED_ENTRIES: usize = 256;
 
 pub(crate) const BAD_CODE: Error = Error::Corrupt("a code is outside its dictionary");
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DictionaryLayout {
     pub entries: u32,
-    first_block: u32,
+    pub first_block: u32,
     page_shift: u32,
     is_sorted: bool,
     page_bytes: Vec<ByteSet>,
@@ -265,12 +265,15 @@ impl Entries {
     #[inline]
     pub fn find_all<'a, T>(&'a mut self, codes: &[u32], read: impl Fn(&'a Page, usize) -> Result<T>) -> Result<Vec<T>> {
         self.make_room();
-        for &code in codes {
-            let (page, _) = self.column.header.dictionaries[self.kind].locate(code);
-            if !matches!(self.pages.get(page), Some(Some(_))) {
-                self.hold(page)?;
-            }
+        let layout = &self.column.header.dictionaries[self.kind];
+        let pages = codes.iter().map(|&code| layout.locate(code).0);
+        let mut missing: Vec<usize> = pages.filter(|&page| !matches!(self.pages.get(page), Some(Some(_)))).collect();
+        missing.sort_unstable();
+        missing.dedup();
+        if missing.len() > 1 {
+            self.column.will_load(missing.iter().map(|&page| (layout.first_block, page)));
         }
+        missing.into_iter().try_for_each(|page| self.hold(page))?;
         let this: &'a Self = self;
         let (layout, mut found) = (&this.column.header.dictionaries[this.kind], Vec::with_capacity(codes.len()));
         for &code in codes {

@@ -93,6 +93,9 @@ pub type Decode<'a> = &'a dyn Fn(&[u8]) -> Result<(Decoded, usize)>;
 pub trait BlockSource: Send + Sync {
     /// Returns the decoded block: from a cache, or by passing its verified bytes to `decode`.
     fn load(&self, block: u32, decode: Decode) -> Result<Decoded>;
+
+    /// A hint that these blocks will be loaded next.
+    fn will_load(&self, _blocks: &mut dyn Iterator<Item = u32>) {}
 }
 
 #[derive(Serialize, Deserialize)]
@@ -145,6 +148,11 @@ impl Column {
     ) -> Result<Arc<T>> {
         let block = u32::try_from(first as usize + offset).map_err(|_| Error::Corrupt("block number out of range"))?;
         load(&*self.source, block, decode)
+    }
+
+    /// A hint for [`load`](Self::load), with its first two arguments for each block.
+    pub fn will_load(&self, blocks: impl IntoIterator<Item = (u32, usize)>) {
+        self.source.will_load(&mut blocks.into_iter().map(|(first, offset)| first.wrapping_add(offset as u32)));
     }
 
     /// Identifies the column for as long as it stays open.

@@ -222,6 +222,11 @@ impl Variables {
 }
 
 impl Column {
+    /// A hint that the codes of the first `kinds` will be loaded for `page`.
+    pub fn will_load_codes(&self, page: usize, kinds: usize) {
+        self.will_load((0..kinds).filter_map(|kind| Some((self.header.rows.codes.first_block(kind).ok()?, page))));
+    }
+
     pub fn templates(&self, page: usize) -> Result<Arc<Codes>> {
         let header = &self.header;
         self.load(header.rows.codes.first_block(TEMPLATES)?, page, |bytes| {

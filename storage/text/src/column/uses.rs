@@ -66,8 +66,11 @@ impl UsesLayout {
 
     /// Sets the bits of the rows that use any of `codes`, which ascend.
     pub fn mark(&self, column: &Column, mut codes: &[u32], bits: &mut [u64]) -> Result<()> {
+        let page_of = |code: u32| self.first_codes.partition_point(|&first| first <= code) - 1;
+        let pages = codes.chunk_by(|code, next| page_of(*code) == page_of(*next));
+        column.will_load(pages.map(|codes| (self.first_block, page_of(codes[0]))));
         while let Some(&code) = codes.first() {
-            let number = self.first_codes.partition_point(|&first| first <= code) - 1;
+            let number = page_of(code);
             let Some(&[first, end]) = self.first_codes.get(number..number + 2) else { return Err(BAD_CODE) };
             let (inside, rest) = codes.split_at(codes.partition_point(|&code| code < end));
             let page = self.page(column, number, (end - first) as usize)?;
