@@ -14,9 +14,10 @@ pip install --quiet -r scripts/bench/requirements.txt tpchgen-cli
 cd scripts/bench
 [[ -f $work/logs.parquet ]] || python make_logs.py "$work/logs.parquet"
 [[ -f $work/logs-more.parquet ]] || python make_logs.py "$work/logs-more.parquet" --seed 2
+ln -sf logs-more.parquet "$work/logs-unseen.parquet"
 [[ -f $work/prose.parquet ]] || python make_prose.py "$work/prose.parquet"
 
-for workload in logs logs-more ads prose; do
+for workload in logs logs-more logs-unseen ads prose; do
   echo "== $workload"
   python compare.py "$workload.toml" "$work/$workload.parquet" --drumlin "$drumlin" --json "$work/$workload.json"
 done

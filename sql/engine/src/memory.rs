@@ -21,8 +21,11 @@ use parking_lot::Mutex;
 /// The rest is left to the page cache, and to allocations that nobody counts.
 const MACHINE_PERCENT: usize = 70;
 
-/// Operators that can spill do so here, which leaves room for those that cannot.
-const SPILL_PERCENT: usize = 70;
+/// Sorts spill here, which leaves room for the operators that cannot.
+const SORT_SPILL_PERCENT: usize = 70;
+
+/// Groupings spill sooner, since they grow and sort their tables by copying them.
+const SPILL_PERCENT: usize = 55;
 
 /// The share that caches pages, dictionaries and indexes.
 const CACHE_PERCENT: usize = 25;
@@ -220,7 +223,7 @@ impl MemoryPool for QueryMemory {
         let take_or_overdraw =
             || self.try_take(bytes, 100) || self.try_take(bytes, self.overdraft_percent(consumer, is_large, bytes));
         let is_granted = if consumer.name() == SORT_CONSUMER {
-            take_calmly(if is_large { SPILL_PERCENT } else { 100 })
+            take_calmly(if is_large { SORT_SPILL_PERCENT } else { 100 })
         } else if consumer.can_spill() && is_large {
             take_calmly(SPILL_PERCENT) || !self.must_spill(reservation) && take_or_overdraw()
         } else {

@@ -15,31 +15,31 @@ const RELEASE_TIME: Duration = Duration::from_millis(250);
 /// A statement that holds less than this fraction of the limit is not the one to blame.
 const BLAMED_SHARE_MIN: usize = 64;
 
-/// Freed memory is kept for reuse until the server has been idle for this many ticks.
+/// After this many ticks without a change, the server is idle.
 const IDLE_TICKS: u32 = 250;
-
-/// Even then it is kept while the process takes less than this fraction of the limit, which the cache may fill anyway.
-const KEPT_SHARE: usize = 4;
 
 /// Runs for as long as the server does, on a thread of its own, since a statement may hold up any pool.
 pub(crate) fn watch_memory(server: &Weak<Server>, limit: usize) {
-    drumlin_heap::keep_freed_pages();
-    let (mut idle_ticks, mut last_used) = (0, 0);
-    loop {
+    let (mut idle_ticks, mut last_used, mut keeps_pages) = (0, 0, true);
+    drumlin_heap::keep_freed_pages(keeps_pages);
+    while server.strong_count() > 0 {
         std::thread::sleep(TICK);
         let used = drumlin_heap::used();
-        idle_ticks = if std::mem::replace(&mut last_used, used) == used { idle_ticks + 1 } else { 0 };
-        let resident = if idle_ticks == 0 { resident_bytes().unwrap_or(0) } else { 0 };
-        if resident > limit / 2 {
-            forgo_huge_pages();
-        }
-        let is_wasteful = || resident_bytes().is_none_or(|resident| resident > limit / KEPT_SHARE);
-        if resident > limit || idle_ticks == IDLE_TICKS && is_wasteful() {
-            drumlin_heap::trim();
-        }
-        idle_ticks = idle_ticks.min(IDLE_TICKS + 1);
-        if server.strong_count() == 0 {
-            return;
+        idle_ticks = if std::mem::replace(&mut last_used, used) == used { idle_ticks.min(IDLE_TICKS) + 1 } else { 0 };
+        if idle_ticks == 0 || idle_ticks == IDLE_TICKS {
+            let resident = resident_bytes().unwrap_or(used);
+            if resident > limit / 2 {
+                forgo_huge_pages();
+            }
+            // The two marks lie apart, so that the choice seldom changes.
+            let may_keep = resident < limit / 4 * if keeps_pages { 3 } else { 2 };
+            if std::mem::replace(&mut keeps_pages, may_keep) != may_keep {
+                drumlin_heap::keep_freed_pages(keeps_pages);
+            }
+            // An idle server keeps as much as its cache may fill anyway.
+            if resident > limit || (idle_ticks == IDLE_TICKS && resident > limit / 4) {
+                drumlin_heap::trim();
+            }
         }
         if !drumlin_heap::has_room(0) && server.upgrade().is_some_and(|server| stop_largest_statement(&server, limit)) {
             std::thread::sleep(RELEASE_TIME);

@@ -64,11 +64,13 @@ unsafe extern "C" {
     safe fn mi_option_set(option: c_int, value: c_long);
 }
 
-/// Keeps freed pages for an hour and not a second, unless [`trim`] is called. On a virtual machine, faulting a page in
+/// Keeps freed pages for an hour, unless [`trim`] is called, or else not at all. On a virtual machine, faulting a page in
 /// again can cost more than all that a query does with it.
-pub fn keep_freed_pages() {
+pub fn keep_freed_pages(keeps: bool) {
     const PURGE_DELAY: c_int = 15;
-    mi_option_set(PURGE_DELAY, 3_600_000);
+    // Without a delay, mimalloc would never come back to the pages that it has kept.
+    trim();
+    mi_option_set(PURGE_DELAY, if keeps { 3_600_000 } else { 0 });
 }
 
 /// Gives freed pages back to the operating system now.

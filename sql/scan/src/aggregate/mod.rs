@@ -36,8 +36,9 @@ use crate::operand::Operand;
 use crate::scan::Scan;
 use crate::work::Cursor;
 
-/// With more groups than this, a thread hands on what it has and starts afresh.
+/// With more groups or bytes than this, a thread hands on what it has and starts afresh.
 const GROUPS_MAX: usize = 1 << 20;
+const GROUP_BYTES_MAX: usize = 48 << 20;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Aggregation {
@@ -106,7 +107,8 @@ impl AggregateWorker {
         self.states.iter_mut().try_for_each(|state| state.update(granule, &mut assigned))?;
 
         let bytes = groups.bytes() + self.has_rows.len() + self.states.iter().map(State::bytes).sum::<usize>();
-        let is_full = groups.len() > GROUPS_MAX || bytes > self.memory.size() && self.memory.try_resize(bytes).is_err();
+        let is_large = groups.len() > GROUPS_MAX || bytes > GROUP_BYTES_MAX;
+        let is_full = is_large || bytes > self.memory.size() && self.memory.try_resize(bytes).is_err();
         // Without keys, a flush would free nothing: the final stage holds all that it is given.
         if is_full && !self.keys.is_empty() { self.flush() } else { Ok(()) }
     }
@@ -130,7 +132,6 @@ impl AggregateWorker {
         let flushed = batch(&self.schema, [self.composites.compute(&columns, rows)?, states].concat(), rows)?;
         self.flushed
             .extend((0..rows).step_by(BATCH_ROWS).map(|start| flushed.slice(start, BATCH_ROWS.min(rows - start))));
-        self.memory.free();
         Ok(())
     }
 }
@@ -138,6 +139,9 @@ impl AggregateWorker {
 impl Worker for AggregateWorker {
     fn step(&mut self, cursor: &mut Cursor) -> Result<Step> {
         if let Some(batch) = self.flushed.pop_front() {
+            if self.flushed.is_empty() {
+                self.memory.free();
+            }
             return Ok(Step::Emit(batch));
         }
         if self.is_finished {
