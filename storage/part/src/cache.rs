@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use quick_cache::Weighter;
 
@@ -50,16 +51,23 @@ impl Weighter<CacheKey, (Cached, usize)> for ByBytes {
 pub struct Cache {
     entries: quick_cache::sync::Cache<CacheKey, (Cached, usize), ByBytes>,
     pub(crate) curve_scales: RecentScales,
+    /// The size of all open files.
+    pub(crate) file_bytes: AtomicU64,
 }
 
 impl Cache {
     pub fn new(bytes_max: usize) -> Self {
         let entries = quick_cache::sync::Cache::with_weighter(ENTRIES_ESTIMATE, bytes_max as u64, ByBytes);
-        Self { entries, curve_scales: RecentScales::default() }
+        Self { entries, curve_scales: RecentScales::default(), file_bytes: AtomicU64::new(0) }
     }
 
     pub fn bytes(&self) -> usize {
         self.entries.weight() as usize
+    }
+
+    /// Whether the operating system's cache can be expected to hold all files. It has about as much room as this one.
+    pub(crate) fn would_files_fit(&self) -> bool {
+        self.file_bytes.load(Ordering::Relaxed) <= self.entries.capacity()
     }
 
     pub(crate) fn holds(&self, key: CacheKey) -> bool {

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::cache::{CacheKey, Item};
 use crate::encoding::{Cursor, Decoded, Malformed};
 use crate::format::{Checked, Extent, Footer, MAGIC, TRAILER_BYTES, VERSION};
+use crate::warm::warm_later;
 use crate::{Cache, Disk, Error, FileReader, FileWriter, Resources, Result};
 
 /// Small extents are gathered up to this size, to spare system calls.
@@ -25,6 +26,9 @@ const DISK_READ_MIN: Duration = Duration::from_micros(40);
 const SMALL_READ_BYTES: u64 = 64 << 10;
 /// and for this long, others probably will.
 const COLD_TIME: Duration = Duration::from_millis(20);
+
+/// A column is warmed at most once in this time.
+const WARM_TIME: Duration = Duration::from_secs(30);
 
 fn serialize(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(|error| Error::Invalid(error.to_string()))
@@ -123,7 +127,7 @@ pub struct PartFile {
     id: u64,
     pub path: PathBuf,
     pub size: u64,
-    reader: Arc<dyn FileReader>,
+    pub reader: Arc<dyn FileReader>,
     opened: Instant,
     /// In microseconds since it was opened.
     cold_until: AtomicU64,
@@ -136,6 +140,7 @@ impl PartFile {
         let reader = resources.disk.open(path).map_err(Error::io(path))?;
         let size = reader.size().map_err(Error::io(path))?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        resources.cache.file_bytes.fetch_add(size, Ordering::Relaxed);
         let (opened, cold_until) = (Instant::now(), AtomicU64::new(0));
         Ok(Self { id, path: path.to_owned(), size, reader, opened, cold_until, cache: resources.cache.clone() })
     }
@@ -187,7 +192,8 @@ impl PartFile {
             (start, block)
         };
         let reads = directory.iter().map(|_| AtomicU8::new(0)).collect();
-        Ok((Blocks { extent: extent.start, places: directory.into_iter().map(place).collect(), reads }, head))
+        let places = directory.into_iter().map(place).collect();
+        Ok((Blocks { extent: extent.start, places, reads, warm_until: AtomicU64::new(0) }, head))
     }
 
     /// Reads a block, past the cache.
@@ -222,6 +228,20 @@ impl PartFile {
     /// Whether reads are going to the disk. If not, asking for blocks ahead is a waste of system calls.
     pub fn is_cold(&self) -> bool {
         (self.opened.elapsed().as_micros() as u64) < self.cold_until.load(Ordering::Relaxed)
+    }
+
+    /// To be called after reading some of the `blocks`. If that went to the disk, the others will follow in the background.
+    pub fn warm_if_cold(self: &Arc<Self>, blocks: &Blocks) {
+        if !self.is_cold() || !self.cache.would_files_fit() {
+            return;
+        }
+        let now = self.opened.elapsed().as_secs();
+        let renew = |until: u64| (until <= now).then_some(now + WARM_TIME.as_secs());
+        if blocks.warm_until.fetch_update(Ordering::Relaxed, Ordering::Relaxed, renew).is_ok()
+            && let Some(&(last, checked)) = blocks.places.last()
+        {
+            warm_later(self, blocks.extent..last.saturating_add(checked.len).min(self.size));
+        }
     }
 
     /// Has the disk start on those of some blocks that are not cached. Ascending neighbours go in one request.
@@ -263,6 +283,7 @@ impl PartFile {
 
 impl Drop for PartFile {
     fn drop(&mut self) {
+        self.cache.file_bytes.fetch_sub(self.size, Ordering::Relaxed);
         self.cache.forget(self.id);
     }
 }
@@ -282,6 +303,8 @@ pub struct Blocks {
     places: Vec<(u64, Checked)>,
     /// How often each was read past the cache.
     reads: Vec<AtomicU8>,
+    /// In seconds since the file was opened.
+    warm_until: AtomicU64,
 }
 
 impl Blocks {

@@ -29,6 +29,7 @@ mod resources;
 mod rows;
 #[cfg(test)]
 mod tests;
+mod warm;
 mod write;
 
 pub use cache::Cache;

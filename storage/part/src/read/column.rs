@@ -168,7 +168,11 @@ impl BlockSource for TextBlocks {
     ) -> drumlin_text::Result<drumlin_text::Decoded> {
         let (file, blocks) = (&self.column.file, self.column.blocks());
         self.bytes.fetch_add(blocks.len_of(block), Ordering::Relaxed);
-        let mut load = || file.check_text(decode(&file.read_block(blocks, block)?));
+        let mut load = || {
+            let bytes = file.read_block(blocks, block)?;
+            file.warm_if_cold(blocks);
+            file.check_text(decode(&bytes))
+        };
         let decoded = file.cache.get_any(file.key(blocks.extent, Item::Block(block)), &mut load);
         decoded.map_err(|error| drumlin_text::Error::Source(Box::new(error)))
     }

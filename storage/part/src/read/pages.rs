@@ -98,6 +98,7 @@ impl PageReader {
             }
             let is_scanned = self.blocks_in_a_row >= SCAN_BLOCKS_MIN;
             self.block = Some((page.block, column.file.plain_block(column.blocks(), page.block, is_scanned)?));
+            column.file.warm_if_cold(column.blocks());
         }
         let bytes = match &self.block {
             Some((_, block)) if page.len > 0 => {

@@ -24,6 +24,10 @@ const COMPARED_ENTRIES_MAX: usize = 6;
 /// With fewer flagged codes than one in this many rows, each finds its row by a search.
 const SPARSE_ROWS_PER_CODE: usize = 16;
 
+/// With more than one in this many, the searches would miss the cache more often than a pass over all rows does.
+const PRELOADED_ROWS_PER_CODE: usize = 1024;
+const CACHE_LINE_STARTS: usize = 16;
+
 pub(super) struct Flags([Table; KINDS]);
 
 /// The flags of the entries of one kind.
@@ -103,7 +107,11 @@ impl Table {
         }
         let first = starts[0];
         self.for_each_mask(&codes[first as usize..starts[out.len()] as usize], |flags, masks| {
-            if count_ones(masks) * SPARSE_ROWS_PER_CODE < out.len() {
+            let count = count_ones(masks);
+            if count * SPARSE_ROWS_PER_CODE < out.len() {
+                if count * PRELOADED_ROWS_PER_CODE > out.len() {
+                    std::hint::black_box(starts.iter().step_by(CACHE_LINE_STARTS).fold(0, |sum, start| sum ^ start));
+                }
                 let row_of = |at: usize| starts.partition_point(|&start| start <= first + at as u32) - 1;
                 return for_each_one(masks, |at| out[row_of(at)] |= flags);
             }
