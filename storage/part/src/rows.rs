@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::compute::{FilterBuilder, cast, concat, take};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::ipc::MetadataVersion;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -96,8 +96,8 @@ impl Rows {
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let malformed = || Error::Invalid("stored rows are malformed".into());
-        // Arrow panics on some malformed streams.
-        let read = std::panic::catch_unwind(|| StreamReader::try_new(bytes, None)?.next().transpose());
+        // Arrow panics on some malformed streams. Its `StreamReader` would also allocate any length that they claim.
+        let read = std::panic::catch_unwind(|| StreamDecoder::new().decode(&mut Buffer::from(bytes)));
         let batch = read.map_err(|_| malformed())??.ok_or_else(malformed)?;
         let ids = batch.schema_ref().fields().iter().map(|field| field.name().parse().map_err(|_| malformed()));
         let columns = ids.zip(batch.columns()).map(|(id, array)| Ok((id?, array.clone())));

@@ -1,5 +1,5 @@
-//! Brings columns that queries found on the disk into the operating system's cache, while the disk is idle. A dashboard's
-//! next query wants other rows of the same columns.
+//! Brings columns that queries found on the disk into the operating system's cache, between their own reads of the
+//! file. A dashboard's next query wants other rows of the same columns.
 //!
 //! It does so only while all parts together would fit in memory, so it never pushes out anything that is needed.
 

@@ -107,8 +107,9 @@ impl AggregateWorker {
         self.states.iter_mut().try_for_each(|state| state.update(granule, &mut assigned))?;
 
         let bytes = groups.bytes() + self.has_rows.len() + self.states.iter().map(State::bytes).sum::<usize>();
-        let is_large = groups.len() > GROUPS_MAX || bytes > GROUP_BYTES_MAX;
-        let is_full = is_large || bytes > self.memory.size() && self.memory.try_resize(bytes).is_err();
+        let is_refused = bytes != self.memory.size() && self.memory.try_resize(bytes).is_err();
+        // Groups with gaps take the size of their dictionary at once, so starting afresh would free nothing for long.
+        let is_full = is_refused || groups.len() > GROUPS_MAX || (bytes > GROUP_BYTES_MAX && !groups.has_gaps());
         // Without keys, a flush would free nothing: the final stage holds all that it is given.
         if is_full && !self.keys.is_empty() { self.flush() } else { Ok(()) }
     }
@@ -139,7 +140,7 @@ impl AggregateWorker {
 impl Worker for AggregateWorker {
     fn step(&mut self, cursor: &mut Cursor) -> Result<Step> {
         if let Some(batch) = self.flushed.pop_front() {
-            if self.flushed.is_empty() {
+            if self.flushed.is_empty() && self.groups.is_none() {
                 self.memory.free();
             }
             return Ok(Step::Emit(batch));

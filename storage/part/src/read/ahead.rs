@@ -30,11 +30,12 @@ impl ReadAhead {
     /// have spared most granules so far.
     pub fn after(&mut self, granule: usize) -> &[u32] {
         let passed = self.expected.partition_point(|&expected| expected as usize <= granule);
-        if 2 * self.visits.0 < passed || passed < self.asked {
+        if 2 * self.visits.0 < passed || passed + GRANULES_AHEAD / 2 < self.asked {
             return &[];
         }
-        self.asked = self.expected.len().min(passed + GRANULES_AHEAD);
-        &self.expected[passed..self.asked]
+        let start = passed.max(self.asked);
+        self.asked = self.expected.len().min(passed + GRANULES_AHEAD).max(start);
+        &self.expected[start..self.asked]
     }
 }
 

@@ -115,3 +115,17 @@ fn stored_rows_survive_a_zero_in_any_place() {
     };
     assert!((0..intact.len()).filter(is_refused).count() > 10);
 }
+
+#[test]
+fn stored_rows_that_claim_a_huge_length_are_refused() {
+    let numbers = std::sync::Arc::new(arrow::array::Int64Array::from(vec![1, 2, 3]));
+    let bytes = crate::Rows::new(3, vec![(0, numbers)]).unwrap().to_bytes().unwrap();
+    assert_eq!(crate::Rows::from_bytes(&bytes).unwrap().len(), 3);
+    let is_refused = |&position: &usize| {
+        let mut damaged = bytes.clone();
+        damaged[position] = 0x5f;
+        crate::Rows::from_bytes(&damaged).is_err()
+    };
+    // The high byte of the first message's length is among them.
+    assert!((0..bytes.len()).filter(is_refused).collect::<Vec<_>>().contains(&7));
+}
